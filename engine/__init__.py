@@ -1,0 +1,1 @@
+"""Graph in, arrays out: the compiler and its OpenCL runtime."""

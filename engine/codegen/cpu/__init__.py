@@ -1,0 +1,1 @@
+"""Skeletons for CPUs: a few large work-items, explicit vectors, no barriers."""

@@ -1,0 +1,1 @@
+"""Skeletons for GPUs: many small work-items that share local memory."""

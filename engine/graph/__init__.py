@@ -1,0 +1,1 @@
+"""The canonical graph, its id, and the formats that it is read from."""

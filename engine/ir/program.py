@@ -1,0 +1,58 @@
+"""A whole tensor program, which each pass takes and returns."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any
+
+from engine.ir.rewrite import Rewriter
+from engine.ir.scalar import Reduction, Scalar
+from engine.ir.tensor import Computed, Contract, Opaque, Reduce, Tensor, in_order, tabulate
+
+
+@dataclass(frozen=True)
+class Program:
+    outputs: Mapping[str, Tensor]
+    origins: Mapping[Tensor, frozenset[int]]
+    """The positions of the graph's nodes that each tensor stands for."""
+    boundaries: frozenset[Tensor] = frozenset()
+    """Tensors that are stored, whatever fusion would make of them."""
+
+    @cached_property
+    def tensors(self) -> list[Tensor]:
+        return in_order(self.outputs.values())
+
+    def rewrite(self, rule: Callable[[Tensor], Tensor]) -> "Program":
+        """Applies `rule` to each tensor, sources first. It sees the tensor over its rewritten sources."""
+        new: dict[Tensor, Tensor] = {}
+        origins: dict[Tensor, frozenset[int]] = {}
+        for tensor in self.tensors:
+            rebased = over(tensor, new)
+            new[tensor] = result = rebased if tensor in self.boundaries else rule(rebased)
+            # A source that the rule inlined hands on the nodes that it stood for.
+            inlined = [source for source in rebased.sources if source not in result.sources]
+            covered = self.origins.get(tensor, frozenset()).union(*[origins[source] for source in inlined])
+            for made in in_order([result], origins):
+                origins[made] = covered
+            if isinstance(result, Computed | Opaque):
+                origins[result] |= covered
+        outputs = {name: new[tensor] for name, tensor in self.outputs.items()}
+        return Program(outputs, origins, frozenset(new[tensor] for tensor in self.boundaries if tensor in new))
+
+
+def with_body(tensor: Tensor, body: Scalar) -> Tensor:
+    """A tensor of the same shape and type with another definition."""
+    if isinstance(body, Reduction):
+        return (Contract if body.op == "dot" else Reduce)(tensor.shape, tensor.dtype, body)
+    return tabulate(tensor.shape, lambda _: body, tensor.dtype)
+
+
+def over(tensor: Tensor, replacements: Mapping[Tensor, Tensor]) -> Tensor:
+    """The same computation on other sources."""
+    if all(replacements.get(source, source) is source for source in tensor.sources):
+        return tensor
+    if isinstance(tensor, Computed):
+        return with_body(tensor, Rewriter(load=lambda source, at: replacements.get(source, source)[at])(tensor.body))
+    operands = tuple(replacements.get(source, source) for source in tensor.sources)
+    values: list[Any] = [operands if f.name == "operands" else getattr(tensor, f.name) for f in fields(tensor)]
+    return type(tensor)(*values)

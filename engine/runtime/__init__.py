@@ -1,0 +1,1 @@
+"""Devices, buffers, workloads and their caches."""
