@@ -1,11 +1,11 @@
-"""Lowers one node: checks its operands' types against ONNX's schema, and calls its operator."""
+"""Lowers one node: checks its operands against the operator's schema, and calls the operator."""
 
+import reprlib
 from collections.abc import Sequence
 from inspect import Parameter
 from typing import Any
 
 import numpy as np
-import onnx
 
 from engine.dtypes import BOOL, BY_ONNX, FLOAT32, INT64, DType
 from engine.errors import InvalidGraph, UnsupportedOperator
@@ -14,9 +14,13 @@ from engine.ir.guards import pin, require
 from engine.ir.index import Expr
 from engine.ir.known import KnownValues
 from engine.ir.tensor import Tensor, Weight, table
-from engine.ops.registry import Known, Operator, find
+from engine.ops.registry import Known
+from engine.ops.schema import Formal, Schema, schema_of
 
-_BY_SCHEMA_NAME = {f"tensor({onnx.TensorProto.DataType.Name(n).lower()})": dtype for n, dtype in BY_ONNX.items()}
+MAX_RANK = 32
+MAX_ELEMENTS = 2**62
+MAX_KNOWN = 2**16
+"""The most elements in a list of sizes, axes or other values that are needed while compiling."""
 
 
 def constant_tensor(constant: Constant) -> Tensor:
@@ -26,83 +30,120 @@ def constant_tensor(constant: Constant) -> Tensor:
 
 
 def lower_node(node: Node, operands: Sequence[Tensor | Literal | None], known: KnownValues) -> list[Tensor]:
-    operator = find(node.op, node.opset)
-    if operator is None:
-        raise UnsupportedOperator("is not supported")
-    schema = onnx.defs.get_schema(node.op, node.opset)
+    schema = schema_of(node.op, node.opset)
+    _check_arity("input", schema.inputs, [operand is not None for operand in operands])
+    _check_arity("output", schema.outputs, [True] * len(node.outputs))
     inputs, types = _typed(schema, operands)
-    returned = _call(operator, node, schema, inputs, known)
+    returned = _call(schema, node, inputs, known)
     results = [returned] if isinstance(returned, Tensor) else list(returned)
-    for position, result in enumerate(results):
-        declared = types.get(schema.outputs[min(position, len(schema.outputs) - 1)].type_str, result.dtype)
-        if declared is not result.dtype:
-            results[position] = result.stored_as(declared)
-    return results
+    require(len(results) >= len(node.outputs), f"gives {len(results)} outputs here, not {len(node.outputs)}")
+    formals = filter(None, map(schema.output, range(len(node.outputs))))
+    return [_finished(result, formal, types) for result, formal in zip(results, formals)]
+
+
+def _check_arity(side: str, formals: tuple[Formal, ...], given: list[bool]) -> None:
+    if not (formals and formals[-1].variadic):
+        require(len(given) <= len(formals), f"has at most {len(formals)} {side}s, not {len(given)}")
+    for position in range(max(len(given), len(formals))):
+        formal = formals[min(position, len(formals) - 1)]
+        require(formal.optional or any(given[position : position + 1]), f"needs its {side} {formal.name}")
+
+
+def _finished(result: Tensor, formal: Formal, types: dict[str | None, DType]) -> Tensor:
+    """A result in the storage type that the schema gives it."""
+    dtype = types.get(formal.variable, result.dtype)
+    require(dtype in formal.dtypes, f"{formal.name} would be {dtype}, and must be one of {list(formal.dtypes)}")
+    require(result.rank <= MAX_RANK, f"{formal.name} would have rank {result.rank}, and the most is {MAX_RANK}")
+    elements = np.prod([size for size in result.shape if isinstance(size, int) and size], dtype=object)
+    require(bool(elements <= MAX_ELEMENTS), f"{formal.name} would be {list(result.shape)}, over 2^62 elements")
+    return result if dtype is result.dtype else result.stored_as(dtype)
 
 
 def _typed(
-    schema: onnx.defs.OpSchema, operands: Sequence[Tensor | Literal | None]
-) -> tuple[list[Tensor | None], dict[str, DType]]:
+    schema: Schema, operands: Sequence[Tensor | Literal | None]
+) -> tuple[list[Tensor | None], dict[str | None, DType]]:
     """The operands as tensors, and the type that each of the schema's type variables has."""
-    constraints = {constraint.type_param_str: constraint.allowed_type_strs for constraint in schema.type_constraints}
-    formals = [schema.inputs[min(position, len(schema.inputs) - 1)] for position in range(len(operands))]
-    types: dict[str, DType] = {}
+    formals = list(filter(None, map(schema.input, range(len(operands)))))
+    types: dict[str | None, DType] = {}
     tensors: list[Tensor | None] = [None] * len(operands)
-    for position in sorted(range(len(operands)), key=lambda position: isinstance(operands[position], Literal)):
+    # Tensors settle a type before literals do, and a literal with a fraction before a whole one.
+    for position in sorted(range(len(operands)), key=lambda position: _precedence(operands[position])):
         operand, formal = operands[position], formals[position]
         if operand is None:
             continue
-        names = constraints.get(formal.type_str, [formal.type_str])
-        allowed = [_BY_SCHEMA_NAME[name] for name in names if name in _BY_SCHEMA_NAME]
-        tensor = _literal(operand, types.get(formal.type_str), allowed) if isinstance(operand, Literal) else operand
-        require(tensor.dtype in allowed, f"{formal.name} is {tensor.dtype}, and must be one of {allowed}")
-        expected = types.setdefault(formal.type_str, tensor.dtype)
-        require(tensor.dtype is expected, f"types differ: {formal.name} is {tensor.dtype}, another is {expected}")
-        tensors[position] = tensor
+        if isinstance(operand, Literal):
+            operand = _literal(operand, types.get(formal.variable) or _natural_type(operand, formal.dtypes))
+        dtype = operand.dtype
+        require(dtype in formal.dtypes, f"{formal.name} is {dtype}, and must be one of {list(formal.dtypes)}")
+        expected = types.setdefault(formal.variable, dtype) if formal.variable else dtype
+        require(dtype is expected, f"types differ: {formal.name} is {dtype}, and an earlier input is {expected}")
+        tensors[position] = operand
     return tensors, types
 
 
-def _literal(literal: Literal, dtype: DType | None, allowed: list[DType]) -> Tensor:
-    written = np.array(literal.value)
-    if dtype is None:
-        natural = {"b": BOOL, "f": FLOAT32}.get(written.dtype.kind, INT64) if written.size else INT64
-        dtype = next(option for option in (natural, INT64, FLOAT32, *allowed) if option in allowed)
-    with np.errstate(all="ignore"):
-        array = written.astype(dtype.numpy)
-    if not dtype.is_float and (array != written).any():
-        raise InvalidGraph(f"the literal {literal.value} is not a value of {dtype}")
-    return table(array)
+def _precedence(operand: Tensor | Literal | None) -> int:
+    return [FLOAT32, INT64, BOOL].index(_written_type(operand)) if isinstance(operand, Literal) else -1
 
 
-def _call(
-    operator: Operator, node: Node, schema: onnx.defs.OpSchema, inputs: list[Tensor | None], known: KnownValues
-) -> Tensor | Sequence[Tensor]:
-    def attribute(parameter: Parameter) -> Any:
-        value = node.attributes.get(parameter.name)
-        declared = schema.attributes.get(parameter.name)
-        if value is None and declared is not None and declared.default_value.name:
-            value = onnx.helper.get_attribute_value(declared.default_value)
-        if value is None:
-            return None if parameter.default is Parameter.empty else parameter.default
-        if isinstance(value, Constant):
-            return constant_tensor(value)
-        return value.decode() if isinstance(value, bytes) else value
+def _written_type(literal: Literal) -> DType:
+    kinds = set(map(type, np.array(literal.value, object).ravel()))
+    return FLOAT32 if float in kinds else BOOL if kinds == {bool} else INT64
 
-    def argument(parameter: Parameter, tensor: Tensor | None) -> Any:
-        if tensor is None:
-            return attribute(parameter)
-        if parameter.name not in operator.known:
-            return tensor
-        symbolic = operator.known[parameter.name] is Known.SIZES
-        return [pin(value) if isinstance(value, Expr) and not symbolic else value for value in known(tensor)]
 
+def _natural_type(literal: Literal, allowed: tuple[DType, ...]) -> DType:
+    return next(dtype for dtype in (_written_type(literal), INT64, FLOAT32, *allowed) if dtype in allowed)
+
+
+def _literal(literal: Literal, dtype: DType) -> Tensor:
+    """Floats are rounded to the type. Integers and booleans must be exact."""
+    written = np.array(literal.value, object)
+    numbers = written.ravel().tolist()
+    shown = reprlib.repr(literal.value)
+    require(all(isinstance(x, int | float) for x in numbers), f"the literal {shown} is not a regular list of numbers")
+    require(written.ndim <= MAX_RANK, f"the literal {shown} has rank {written.ndim}, and the most is {MAX_RANK}")
+    try:
+        with np.errstate(all="ignore"):
+            array = written.astype(np.float64 if dtype.is_float else dtype.compute.numpy).astype(dtype.numpy)
+        if dtype.is_float or array.ravel().tolist() == numbers:
+            return table(array)
+    except (OverflowError, ValueError):
+        pass
+    raise InvalidGraph(f"the literal {shown} is not a value of {dtype}")
+
+
+def _attribute(schema: Schema, node: Node, parameter: Parameter) -> Any:
+    declared = schema.attributes.get(parameter.name)
+    value = node.attributes.get(parameter.name, declared.default) if declared else None
+    if declared is None or value is None or (declared.kind == "dtype" and value == 0 and not declared.required):
+        require(not (declared and declared.required), f"needs the attribute '{parameter.name}'")
+        return None if parameter.default is Parameter.empty else parameter.default
+    if declared.kind == "dtype":
+        if value not in BY_ONNX:
+            raise UnsupportedOperator(f"'{parameter.name}' is ONNX's type {value}, which is not supported")
+        return BY_ONNX[value]
+    if isinstance(value, Constant):
+        return constant_tensor(value)
+    return list(value) if isinstance(value, tuple | list) else value
+
+
+def _values(name: str, tensor: Tensor, mark: Known, known: KnownValues) -> list[Any]:
+    count = pin(tensor.size)
+    require(count <= MAX_KNOWN, f"{name} has {count} elements, and the most is {MAX_KNOWN}")
+    return [pin(value) if isinstance(value, Expr) and mark is Known.NUMBERS else value for value in known(tensor)]
+
+
+def _call(schema: Schema, node: Node, inputs: list[Tensor | None], known: KnownValues) -> Tensor | Sequence[Tensor]:
+    operator = schema.operator
     positional: list[Any] = []
     keywords: dict[str, Any] = {}
     for position, parameter in enumerate(operator.parameters):
+        name = parameter.name
         if parameter.kind is Parameter.VAR_POSITIONAL:
             positional += inputs[position:]
         elif parameter.kind is Parameter.KEYWORD_ONLY:
-            keywords[parameter.name] = len(node.outputs) if parameter.name == "outputs" else attribute(parameter)
+            keywords[name] = len(node.outputs) if name == "outputs" else _attribute(schema, node, parameter)
+        elif position >= len(inputs) or (tensor := inputs[position]) is None:
+            positional.append(_attribute(schema, node, parameter))
         else:
-            positional.append(argument(parameter, inputs[position] if position < len(inputs) else None))
+            positional.append(_values(name, tensor, operator.known[name], known) if name in operator.known else tensor)
     return operator.function(*positional, **keywords)

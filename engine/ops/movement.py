@@ -2,11 +2,11 @@
 
 from engine.ir.guards import require
 from engine.ir.tensor import Tensor
-from engine.ops.registry import Sizes, operator
+from engine.ops.registry import Moved, Sizes, operator
 
 
 @operator("Tile")
-def tile(x: Tensor, repeats: Sizes) -> Tensor:
+def tile(x: Moved, repeats: Sizes) -> Tensor:
     require(len(repeats) == x.rank, f"needs one repeat for each axis: x is {list(x.shape)}, repeats is {repeats}")
     for count in repeats:
         require(count >= 0, f"repeats can't be negative: {repeats}")

@@ -1,11 +1,12 @@
 """The operator registry. An operator is a function from IR tensors to IR tensors:
 
     @operator("Tile")
-    def tile(x: Tensor, repeats: Sizes) -> Tensor: ...
+    def tile(x: Moved, repeats: Sizes) -> Tensor: ...
 
 Positional parameters are the node's inputs, and keyword-only ones its attributes, under ONNX's names and with ONNX's
 defaults. An input annotated `Sizes`, `Ints` or `Floats` arrives as a list of values known while compiling; in an opset
-where ONNX has it as an attribute, it comes from there. A keyword `outputs` receives the number of outputs wanted.
+where ONNX has it as an attribute, it comes from there. A type attribute arrives as a `DType`, and a keyword `outputs`
+receives the number of outputs wanted. For a `fusewire.*` operator the signature is the whole schema.
 """
 
 import inspect
@@ -13,8 +14,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
-from typing import Annotated, TypeAlias, TypeVar, get_args, get_type_hints
+from typing import Annotated, Any, TypeAlias, TypeVar, get_args, get_type_hints
 
+from engine.dtypes import BY_NAME, DType
 from engine.ir.guards import require
 from engine.ir.index import Size
 from engine.ir.tensor import Tensor
@@ -25,11 +27,25 @@ class Known(Enum):
     NUMBERS = auto()
 
 
+@dataclass(frozen=True)
+class Typed:
+    """A type variable for `fusewire.*` operators: the inputs and outputs that share its name have one type."""
+
+    name: str
+    dtypes: tuple[DType, ...] = tuple(BY_NAME.values())
+    moved: bool = False
+
+
 Sizes: TypeAlias = Annotated[list[Size], Known.SIZES]
 """Integers that may depend on symbols."""
 Ints: TypeAlias = Annotated[list[int], Known.NUMBERS]
 Floats: TypeAlias = Annotated[list[float], Known.NUMBERS]
+Moved: TypeAlias = Annotated[Tensor, Typed("T", moved=True)]
+"""An input whose elements are only copied to the outputs, which therefore keep its quantization."""
+Real: TypeAlias = Annotated[Tensor, Typed("T", tuple(dtype for dtype in BY_NAME.values() if dtype.is_float))]
+Same: TypeAlias = Annotated[Tensor, Typed("T")]
 
+Mark = TypeVar("Mark")
 Lowering = TypeVar("Lowering", bound=Callable[..., Tensor | Sequence[Tensor]])
 
 
@@ -44,14 +60,19 @@ class Operator:
         return list(inspect.signature(self.function).parameters.values())
 
     @cached_property
+    def hints(self) -> dict[str, Any]:
+        return get_type_hints(self.function, include_extras=True)
+
+    @cached_property
     def known(self) -> dict[str, Known]:
         """The parameters that take values instead of tensors."""
-        return {
-            name: mark
-            for name, hint in get_type_hints(self.function, include_extras=True).items()
-            for option in (hint, *get_args(hint))
-            for mark in getattr(option, "__metadata__", ())
-        }
+        return {name: mark for name, hint in self.hints.items() if (mark := mark_of(hint, Known))}
+
+
+def mark_of(hint: Any, kind: type[Mark]) -> Mark | None:
+    """What a type hint, optional or not, is annotated with."""
+    marks = (mark for option in (hint, *get_args(hint)) for mark in getattr(option, "__metadata__", ()))
+    return next((mark for mark in marks if isinstance(mark, kind)), None)
 
 
 OPERATORS: dict[str, list[Operator]] = {}
