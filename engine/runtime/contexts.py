@@ -1,0 +1,143 @@
+"""Contexts: named tensors that stay on a device between runs."""
+
+import secrets
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from engine.dtypes import Array
+from engine.errors import FusewireError, LimitExceeded, suggestion
+from engine.runtime.device import Device, DeviceTensor
+from engine.runtime.options import Limits
+
+
+class ContextNotFound(FusewireError):
+    code = "context_not_found"
+
+
+class TensorNotFound(FusewireError):
+    code = "tensor_not_found"
+
+
+class Conflict(FusewireError):
+    code = "conflict"
+
+
+@dataclass(frozen=True)
+class Ref:
+    """Stands for a context's tensor among a run's inputs."""
+
+    name: str
+
+
+class Context:
+    """Changes are made one at a time, and each replaces tensors whole, so a reader never sees one change."""
+
+    def __init__(self, id: str, device: Device, limits: Limits) -> None:
+        self.id = id
+        self.version = 0
+        self.tensors: Mapping[str, DeviceTensor] = {}
+        self._device = device
+        self._limits = limits
+        self._lock = threading.RLock()
+        self._users = 0
+        self._used_at = time.monotonic()
+
+    @property
+    def expires_in_s(self) -> float:
+        return self._limits.context_idle_s - (0 if self._users else time.monotonic() - self._used_at)
+
+    def touch(self) -> None:
+        self._used_at = time.monotonic()
+
+    def tensor(self, name: str) -> DeviceTensor:
+        tensors = self.tensors
+        if name not in tensors:
+            raise TensorNotFound(f"the context has no tensor '{name}'{suggestion(name, tensors)}")
+        return tensors[name]
+
+    def read(self, name: str) -> Array:
+        return self.tensor(name).numpy()
+
+    def write(self, arrays: Mapping[str, Array], if_version: int | None = None) -> int:
+        """Stores copies of `arrays`, and returns the new version."""
+        with self.held(if_version):
+            self.check_room({name: array.nbytes for name, array in arrays.items()})
+            return self.commit({name: self._device.upload(array) for name, array in arrays.items()})
+
+    def delete(self, name: str, if_version: int | None = None) -> int:
+        with self.held(if_version):
+            self.tensor(name)
+            self.tensors = {other: tensor for other, tensor in self.tensors.items() if other != name}
+            self.version += 1
+            return self.version
+
+    @contextmanager
+    def held(self, if_version: int | None = None) -> Iterator[None]:
+        """Keeps others from changing the context, and keeps it from expiring."""
+        with self._lock:
+            if if_version is not None and if_version != self.version:
+                raise Conflict(f"the context is at version {self.version}, and if_version is {if_version}")
+            self._users += 1
+            try:
+                yield
+            finally:
+                self.touch()
+                self._users -= 1
+
+    def check_room(self, sizes: Mapping[str, int]) -> None:
+        """Refuses tensors of these byte sizes if they would take the context past its limit."""
+        total = sum({**{name: tensor.nbytes for name, tensor in self.tensors.items()}, **sizes}.values())
+        if total > self._limits.context_bytes:
+            limit = self._limits.context_bytes
+            raise LimitExceeded(f"the context would hold {total:,} bytes, and the limit context_bytes is {limit:,}")
+
+    def commit(self, tensors: Mapping[str, DeviceTensor]) -> int:
+        if tensors:
+            self.check_room({name: tensor.nbytes for name, tensor in tensors.items()})
+            self.tensors = {**self.tensors, **tensors}
+            self.version += 1
+        return self.version
+
+
+class Contexts:
+    def __init__(self, device: Device, limits: Limits) -> None:
+        self._device = device
+        self._limits = limits
+        self._contexts: dict[str, Context] = {}
+        self._lock = threading.Lock()
+
+    def __len__(self) -> int:
+        return len(self._contexts)
+
+    def create(self, tensors: Mapping[str, Array] | None = None, id: str | None = None) -> Context:
+        self.expire()
+        context = Context(id or secrets.token_urlsafe(24), self._device, self._limits)
+        context.write(tensors or {})
+        context.version = 0
+        with self._lock:
+            if context.id in self._contexts:
+                raise Conflict("a context with this id exists")
+            if len(self._contexts) >= self._limits.contexts:
+                raise LimitExceeded(f"there are {len(self._contexts)} contexts, which is the limit contexts")
+            self._contexts[context.id] = context
+        return context
+
+    def get(self, id: str) -> Context:
+        context = self._contexts.get(id)
+        if context is None or context.expires_in_s <= 0:
+            raise ContextNotFound("there is no such context: it was deleted, or it expired")
+        context.touch()
+        return context
+
+    def delete(self, id: str) -> None:
+        self.get(id)
+        with self._lock:
+            self._contexts.pop(id, None)
+
+    def expire(self) -> None:
+        """Frees the contexts that have been idle for too long."""
+        with self._lock:
+            self._contexts = {id: context for id, context in self._contexts.items() if context.expires_in_s > 0}
