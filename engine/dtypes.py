@@ -28,6 +28,18 @@ class DType:
         return self.numpy.itemsize
 
     @property
+    def bits(self) -> int:
+        """How many bits hold a value. A type with fewer than 8 takes a byte, and uses its low bits."""
+        if self.kind == "bool":
+            return 8
+        return int((ml_dtypes.finfo if self.is_float else ml_dtypes.iinfo)(self.numpy).bits)
+
+    @property
+    def is_narrow(self) -> bool:
+        """Whether it is one of the small types for weights, which can be moved and converted but not computed on."""
+        return self.widens_to is not None and self.itemsize == 1
+
+    @property
     def is_float(self) -> bool:
         return self.kind == "float"
 
@@ -39,7 +51,7 @@ class DType:
     def limits(self) -> tuple[float, float]:
         """The least and the greatest value, which for floats are the infinities."""
         if self.is_integer:
-            info = np.iinfo(self.numpy)
+            info = ml_dtypes.iinfo(self.numpy)
             return int(info.min), int(info.max)
         return (-np.inf, np.inf) if self.is_float else (False, True)
 
@@ -64,6 +76,20 @@ FLOAT64 = DType("float64", "float", np.dtype(np.float64), 11)
 FLOAT16 = DType("float16", "float", np.dtype(np.float16), 10, FLOAT32)
 BFLOAT16 = DType("bfloat16", "float", np.dtype(ml_dtypes.bfloat16), 16, FLOAT32)
 
+INT4 = DType("int4", "int", np.dtype(ml_dtypes.int4), 22, INT8)
+UINT4 = DType("uint4", "uint", np.dtype(ml_dtypes.uint4), 21, UINT8)
+INT2 = DType("int2", "int", np.dtype(ml_dtypes.int2), 26, INT8)
+UINT2 = DType("uint2", "uint", np.dtype(ml_dtypes.uint2), 25, UINT8)
+FLOAT8E4M3FN = DType("float8e4m3fn", "float", np.dtype(ml_dtypes.float8_e4m3fn), 17, FLOAT32)
+FLOAT8E4M3FNUZ = DType("float8e4m3fnuz", "float", np.dtype(ml_dtypes.float8_e4m3fnuz), 18, FLOAT32)
+FLOAT8E5M2 = DType("float8e5m2", "float", np.dtype(ml_dtypes.float8_e5m2), 19, FLOAT32)
+FLOAT8E5M2FNUZ = DType("float8e5m2fnuz", "float", np.dtype(ml_dtypes.float8_e5m2fnuz), 20, FLOAT32)
+FLOAT8E8M0 = DType("float8e8m0", "float", np.dtype(ml_dtypes.float8_e8m0fnu), 24, FLOAT32)
+FLOAT6E2M3 = DType("float6e2m3", "float", np.dtype(ml_dtypes.float6_e2m3fn), 27, FLOAT32)
+FLOAT6E3M2 = DType("float6e3m2", "float", np.dtype(ml_dtypes.float6_e3m2fn), 28, FLOAT32)
+FLOAT4E2M1 = DType("float4e2m1", "float", np.dtype(ml_dtypes.float4_e2m1fn), 23, FLOAT32)
+
 BY_NAME = {dtype.name: dtype for dtype in list(globals().values()) if isinstance(dtype, DType)}
 BY_ONNX = {dtype.onnx: dtype for dtype in BY_NAME.values()}
 BY_NUMPY = {dtype.numpy: dtype for dtype in BY_NAME.values()}
+COMMON = tuple(dtype for dtype in BY_NAME.values() if not dtype.is_narrow)

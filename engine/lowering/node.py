@@ -1,23 +1,22 @@
 """Lowers one node: checks its operands against the operator's schema, and calls the operator."""
 
 import reprlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from inspect import Parameter
 from typing import Any
 
 import numpy as np
 
-from engine.dtypes import BOOL, BY_ONNX, FLOAT32, INT64, DType
+from engine.dtypes import BOOL, BY_ONNX, FLOAT32, FLOAT64, INT64, DType
 from engine.errors import InvalidGraph, UnsupportedOperator
 from engine.graph.model import SMALL, Constant, Literal, Node
 from engine.ir.guards import pin, require
 from engine.ir.index import Expr
 from engine.ir.known import KnownValues
 from engine.ir.tensor import Tensor, Weight, table
-from engine.ops.registry import Known
+from engine.ops.registry import MAX_RANK, Known, require_supported_rank
 from engine.ops.schema import Formal, Schema, schema_of
 
-MAX_RANK = 32
 MAX_ELEMENTS = 2**62
 MAX_KNOWN = 2**16
 """The most elements in a list of sizes, axes or other values that are needed while compiling."""
@@ -34,7 +33,8 @@ def lower_node(node: Node, operands: Sequence[Tensor | Literal | None], known: K
     _check_arity("input", schema.inputs, [operand is not None for operand in operands])
     _check_arity("output", schema.outputs, [True] * len(node.outputs))
     inputs, types = _typed(schema, operands)
-    returned = _call(schema, node, inputs, known)
+    context = {"outputs": len(node.outputs), "result_type": types.get(schema.outputs[0].variable)}
+    returned = _call(schema, node, inputs, context, known)
     results = [returned] if isinstance(returned, Tensor) else list(returned)
     require(len(results) >= len(node.outputs), f"gives {len(results)} outputs here, not {len(node.outputs)}")
     formals = filter(None, map(schema.output, range(len(node.outputs))))
@@ -53,7 +53,7 @@ def _finished(result: Tensor, formal: Formal, types: dict[str | None, DType]) ->
     """A result in the storage type that the schema gives it."""
     dtype = types.get(formal.variable, result.dtype)
     require(dtype in formal.dtypes, f"{formal.name} would be {dtype}, and must be one of {list(formal.dtypes)}")
-    require(result.rank <= MAX_RANK, f"{formal.name} would have rank {result.rank}, and the most is {MAX_RANK}")
+    require_supported_rank(result.rank)
     elements = np.prod([size for size in result.shape if isinstance(size, int) and size], dtype=object)
     require(bool(elements <= MAX_ELEMENTS), f"{formal.name} would be {list(result.shape)}, over 2^62 elements")
     return result if dtype is result.dtype else result.stored_as(dtype)
@@ -72,7 +72,7 @@ def _typed(
         if operand is None:
             continue
         if isinstance(operand, Literal):
-            operand = _literal(operand, types.get(formal.variable) or _natural_type(operand, formal.dtypes))
+            operand = _literal(operand, types.get(formal.variable) or _natural_type(operand, formal, types.values()))
         dtype = operand.dtype
         require(dtype in formal.dtypes, f"{formal.name} is {dtype}, and must be one of {list(formal.dtypes)}")
         expected = types.setdefault(formal.variable, dtype) if formal.variable else dtype
@@ -90,8 +90,11 @@ def _written_type(literal: Literal) -> DType:
     return FLOAT32 if float in kinds else BOOL if kinds == {bool} else INT64
 
 
-def _natural_type(literal: Literal, allowed: tuple[DType, ...]) -> DType:
-    return next(dtype for dtype in (_written_type(literal), INT64, FLOAT32, *allowed) if dtype in allowed)
+def _natural_type(literal: Literal, formal: Formal, others: Collection[DType]) -> DType:
+    """The type of a literal that shares a type variable with no tensor."""
+    written = _written_type(literal)
+    precise = FLOAT64 if written is FLOAT32 and FLOAT64 in others else written
+    return next(dtype for dtype in (precise, written, INT64, FLOAT32, *formal.dtypes) if dtype in formal.dtypes)
 
 
 def _literal(literal: Literal, dtype: DType) -> Tensor:
@@ -111,15 +114,15 @@ def _literal(literal: Literal, dtype: DType) -> Tensor:
     raise InvalidGraph(f"the literal {shown} is not a value of {dtype}")
 
 
-def _attribute(schema: Schema, node: Node, parameter: Parameter) -> Any:
-    declared = schema.attributes.get(parameter.name)
-    value = node.attributes.get(parameter.name, declared.default) if declared else None
+def _attribute(schema: Schema, node: Node, name: str, default: Any = None) -> Any:
+    declared = schema.attributes.get(name)
+    value = node.attributes.get(name, declared.default) if declared else None
     if declared is None or value is None or (declared.kind == "dtype" and value == 0 and not declared.required):
-        require(not (declared and declared.required), f"needs the attribute '{parameter.name}'")
-        return None if parameter.default is Parameter.empty else parameter.default
+        require(not (declared and declared.required), f"needs the attribute '{name}'")
+        return default
     if declared.kind == "dtype":
         if value not in BY_ONNX:
-            raise UnsupportedOperator(f"'{parameter.name}' is ONNX's type {value}, which is not supported")
+            raise UnsupportedOperator(f"'{name}' is ONNX's type {value}, which is not supported")
         return BY_ONNX[value]
     if isinstance(value, Constant):
         return constant_tensor(value)
@@ -132,18 +135,22 @@ def _values(name: str, tensor: Tensor, mark: Known, known: KnownValues) -> list[
     return [pin(value) if isinstance(value, Expr) and mark is Known.NUMBERS else value for value in known(tensor)]
 
 
-def _call(schema: Schema, node: Node, inputs: list[Tensor | None], known: KnownValues) -> Tensor | Sequence[Tensor]:
+def _call(
+    schema: Schema, node: Node, inputs: list[Tensor | None], context: dict[str, Any], known: KnownValues
+) -> Tensor | Sequence[Tensor]:
     operator = schema.operator
     positional: list[Any] = []
     keywords: dict[str, Any] = {}
     for position, parameter in enumerate(operator.parameters):
-        name = parameter.name
+        name, default = parameter.name, None if parameter.default is Parameter.empty else parameter.default
         if parameter.kind is Parameter.VAR_POSITIONAL:
             positional += inputs[position:]
         elif parameter.kind is Parameter.KEYWORD_ONLY:
-            keywords[name] = len(node.outputs) if name == "outputs" else _attribute(schema, node, parameter)
+            keywords[name] = context[name] if name in context else _attribute(schema, node, name, default)
+        elif parameter.kind is Parameter.VAR_KEYWORD:
+            keywords |= {other: _attribute(schema, node, other) for other in schema.attributes if other not in keywords}
         elif position >= len(inputs) or (tensor := inputs[position]) is None:
-            positional.append(_attribute(schema, node, parameter))
+            positional.append(_attribute(schema, node, name, default))
         else:
             positional.append(_values(name, tensor, operator.known[name], known) if name in operator.known else tensor)
     return operator.function(*positional, **keywords)

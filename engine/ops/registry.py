@@ -4,9 +4,10 @@
     def tile(x: Moved, repeats: Sizes) -> Tensor: ...
 
 Positional parameters are the node's inputs, and keyword-only ones its attributes, under ONNX's names and with ONNX's
-defaults. An input annotated `Sizes`, `Ints` or `Floats` arrives as a list of values known while compiling; in an opset
-where ONNX has it as an attribute, it comes from there. A type attribute arrives as a `DType`, and a keyword `outputs`
-receives the number of outputs wanted. For a `fusewire.*` operator the signature is the whole schema.
+defaults; `**rest` takes the other attributes. An input annotated `Sizes`, `Ints` or `Floats` arrives as a list of
+values known while compiling; in an opset where ONNX has it as an attribute, it comes from there. A type attribute
+arrives as a `DType`. A keyword `outputs` receives the number of outputs wanted, and `result_type` the type that the
+inputs fix for the first. For a `fusewire.*` operator the signature is the whole schema.
 """
 
 import inspect
@@ -16,10 +17,12 @@ from enum import Enum, auto
 from functools import cached_property
 from typing import Annotated, Any, TypeAlias, TypeVar, get_args, get_type_hints
 
-from engine.dtypes import BY_NAME, DType
+from engine.dtypes import COMMON, DType
 from engine.ir.guards import require
 from engine.ir.index import Size
 from engine.ir.tensor import Tensor
+
+MAX_RANK = 32
 
 
 class Known(Enum):
@@ -32,7 +35,7 @@ class Typed:
     """A type variable for `fusewire.*` operators: the inputs and outputs that share its name have one type."""
 
     name: str
-    dtypes: tuple[DType, ...] = tuple(BY_NAME.values())
+    dtypes: tuple[DType, ...] = COMMON
     moved: bool = False
 
 
@@ -42,7 +45,7 @@ Ints: TypeAlias = Annotated[list[int], Known.NUMBERS]
 Floats: TypeAlias = Annotated[list[float], Known.NUMBERS]
 Moved: TypeAlias = Annotated[Tensor, Typed("T", moved=True)]
 """An input whose elements are only copied to the outputs, which therefore keep its quantization."""
-Real: TypeAlias = Annotated[Tensor, Typed("T", tuple(dtype for dtype in BY_NAME.values() if dtype.is_float))]
+Real: TypeAlias = Annotated[Tensor, Typed("T", tuple(dtype for dtype in COMMON if dtype.is_float))]
 Same: TypeAlias = Annotated[Tensor, Typed("T")]
 
 Mark = TypeVar("Mark")
@@ -92,6 +95,10 @@ def operator(name: str, since: int = 1) -> Callable[[Lowering], Lowering]:
 
 def find(name: str, opset: int) -> Operator | None:
     return next((version for version in OPERATORS.get(name, ()) if version.since <= opset), None)
+
+
+def require_supported_rank(rank: int) -> None:
+    require(rank <= MAX_RANK, f"the rank would be {rank}, and the most is {MAX_RANK}")
 
 
 def normal_axis(axis: int, rank: int) -> int:

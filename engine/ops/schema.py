@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 import onnx
 from onnx.defs import OpSchema
 
-from engine.dtypes import BY_NAME, BY_ONNX, FLOAT32, FLOAT64, INT32, INT64, DType
+from engine.dtypes import BY_ONNX, COMMON, FLOAT32, FLOAT64, INT32, INT64, DType
 from engine.errors import UnsupportedOperator, suggestion
 from engine.ir.tensor import Tensor
 from engine.ops.registry import OPERATORS, Floats, Operator, Typed, find, mark_of
@@ -168,8 +168,8 @@ def _hinted(name: str, hint: Any, *, optional: bool = False, variadic: bool = Fa
     hint, nullable = _unwrapped(hint)
     if typed := mark_of(hint, Typed):
         return Formal(name, typed.name, typed.dtypes, optional or nullable, variadic, typed.moved)
-    dtypes = BY_NAME.values() if hint is Tensor else (FLOAT32, FLOAT64) if hint == Floats else (INT32, INT64)
-    return Formal(name, None, tuple(dtypes), optional or nullable, variadic)
+    dtypes = COMMON if hint is Tensor else (FLOAT32, FLOAT64) if hint == Floats else (INT32, INT64)
+    return Formal(name, None, dtypes, optional or nullable, variadic)
 
 
 def _keyword(hint: Any, default: Any) -> Attribute:
