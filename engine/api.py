@@ -1,22 +1,32 @@
 """The engine's one entry point: graphs in, arrays out. Every method is safe to call from any thread."""
 
-import sys
-import time
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeAlias, TypeVar
 
 from engine.dtypes import Array
-from engine.errors import FusewireError, InvalidRequest, Problem, suggestion
-from engine.graph.model import SMALL, Graph
-from engine.lowering.graph import Example, infer
-from engine.plan import Target
+from engine.errors import FusewireError, IndexOutOfRange, InvalidRequest, Problem
+from engine.graph.model import Graph
+from engine.graph.strip import stripped
+from engine.plan import Plan, Target
+from engine.runtime.batches import Batcher
+from engine.runtime.compilation import Compilation, warm_up
 from engine.runtime.contexts import Context, Contexts, Ref
-from engine.runtime.device import Device, DeviceTensor, Value, on_host
-from engine.runtime.inputs import check_inputs, check_outputs, placeholders
-from engine.runtime.options import Limits, Result, RunOptions, Stats, StepTime, Validation
-from engine.runtime.reference import ReferenceDevice, ReferenceWorkload
-from engine.runtime.workload import Bound, Timing
+from engine.runtime.contract import sizes_for
+from engine.runtime.device import Device, DeviceTensor, Value
+from engine.runtime.devices import Devices
+from engine.runtime.disk import DiskCache
+from engine.runtime.examination import examine
+from engine.runtime.inputs import placeholders
+from engine.runtime.limits import Limits
+from engine.runtime.opencl import OpenCLDevice
+from engine.runtime.options import Result, RunOptions, Stats, Validation
+from engine.runtime.runner import Runner
+from engine.runtime.schedule import Schedule
+from engine.runtime.workers import Workers, deeply
+from engine.runtime.workload import Bound, Workload
 
 __all__ = [
     "Context",
@@ -36,6 +46,9 @@ T = TypeVar("T")
 
 DEFAULTS = RunOptions()
 QUICK_S = 200e-6
+"""About what it costs to hand a run to another thread and get its result back."""
+FEW_NODES = 16
+"""A graph this small is validated sooner than a busy worker comes free."""
 
 
 class Engine:
@@ -52,15 +65,21 @@ class Engine:
 
         `target` replaces what the compiler is told of the default device.
         """
-        sys.setrecursionlimit(max(sys.getrecursionlimit(), 20_000))
         self.limits = limits or Limits()
-        self.devices: dict[str, Device] = {"reference": ReferenceDevice()}
-        self.default_device = self.devices["reference"]
+        self.devices = Devices(device, target, self.limits.memory_bytes)
+        self.default_device = self.devices.default
         self.contexts = Contexts(self.default_device, self.limits)
-        self._bound: dict[Any, Bound] = {}
+        self.workers = Workers(workers, self.limits.compile_s, partial(warm_up, self.default_device.id))
+        disk = DiskCache(Path(cache_dir) if cache_dir else None, self.limits.cache_disk_bytes)
+        self._compilation = Compilation(disk, self.workers, self.limits)
+        self._runner = Runner(self.devices, self._compilation, self.limits)
+        self._batcher = Batcher(self._runner, self.workers)
+        if isinstance(self.default_device, OpenCLDevice):
+            self.default_device.open()
 
     def close(self) -> None:
-        """Stops the compile workers."""
+        self._batcher.close()
+        self.workers.close()
 
     def __enter__(self) -> Self:
         return self
@@ -74,37 +93,23 @@ class Engine:
         return not any(device.lost for device in self.devices.values())
 
     def device(self, id: str | None) -> Device:
-        if id is None:
-            return self.default_device
-        if id not in self.devices:
-            message = f"there is no device '{id}', only {', '.join(self.devices)}{suggestion(id, self.devices)}"
-            raise InvalidRequest(Problem(message, "/options/device"))
-        return self.devices[id]
+        """The device with this id, the best `cpu` or `gpu`, or for None the default."""
+        return self.devices.choose(id)
 
     def validate(self, graph: Graph) -> Validation:
         """Raises `InvalidGraph` with every problem found. It compiles nothing."""
-        return Validation(infer(graph), "the graph has not been analysed")
+        call = deeply if len(graph.nodes) + len(graph.dead) <= FEW_NODES else self.workers.call
+        outputs, verdict = call(examine, stripped(graph))
+        self._batcher.note(graph, verdict)
+        return Validation(outputs, verdict if isinstance(verdict, str) else None)
 
     def ready(self, graph: Graph, inputs: Mapping[str, Value], options: RunOptions = DEFAULTS) -> Bound | None:
-        """The workload for these inputs if it is in memory. It never waits."""
-        bound = self._bound.get(_key(graph, inputs, options))
-        return bound if bound and bound.workload.has_values(inputs) else None
+        """The workload for these inputs if it is in memory. It waits for nothing, and raises what a run would."""
+        return self._runner.ready(graph, inputs, options)
 
     def prepare(self, graph: Graph, inputs: Mapping[str, Value], options: RunOptions = DEFAULTS) -> Stats:
         """Makes the workload ready, and says what that took. Callers that need the same one share a compilation."""
-        return self._prepare(graph, inputs, options)[1]
-
-    def _prepare(self, graph: Graph, inputs: Mapping[str, Value], options: RunOptions) -> tuple[Bound, Stats]:
-        device = self.device(options.device)
-        if bound := self.ready(graph, inputs, options):
-            return bound, Stats("memory", device.id, 0, 0, 0.0, 0.0, 1)
-        started = time.perf_counter()
-        check_inputs(graph, inputs)
-        values = {name: on_host(value) for name, value in inputs.items() if value.nbytes <= SMALL * 8}
-        example = Example({name: value.shape for name, value in inputs.items()}, values)
-        workload = ReferenceWorkload(device, graph, example, fuse=options.fuse)
-        bound = self._bound[_key(graph, inputs, options)] = workload.bind(workload.sizes_for(inputs) or {})
-        return bound, Stats("miss", device.id, 0, 0, (time.perf_counter() - started) * 1e3, 0.0, 1)
+        return self._runner.prepare(graph, inputs, options)[1]
 
     def run(
         self,
@@ -116,18 +121,7 @@ class Engine:
         keep: Collection[str] = (),
     ) -> Result:
         """Prepares if need be, waits for the device, and runs. The outputs in `keep` stay on the device."""
-        check_outputs(graph, outputs or (), "/outputs")
-        check_outputs(graph, keep, "/keep")
-        bound, stats = self._prepare(graph, inputs, options)
-        timings: list[Timing] | None = [] if options.profile else None
-        with bound.device.lock:
-            started = time.perf_counter()
-            fetched, kept = bound.run(inputs, outputs, keep, timings)
-            stats.run_ms = (time.perf_counter() - started) * 1e3
-        stats.kernels = bound.kernels
-        if timings is not None:
-            stats.profile = [StepTime(name, [graph.nodes[n].label for n in nodes], ms) for name, nodes, ms in timings]
-        return Result(fetched, kept, stats)
+        return self._runner.run(graph, inputs, options, outputs, keep)
 
     def run_if_quick(
         self,
@@ -138,11 +132,8 @@ class Engine:
         outputs: Collection[str] | None = None,
         within_s: float = QUICK_S,
     ) -> Result | None:
-        """Runs only if the workload is ready, the device is idle and the run is short. It suits an event loop."""
-        bound = self.ready(graph, inputs, options)
-        if bound is None or bound.estimate_s > within_s or not bound.device.idle:
-            return None
-        return self.run(graph, inputs, options, outputs=outputs)
+        """Runs only if the device is idle and earlier runs of these shapes were short. It suits an event loop."""
+        return self._runner.run_if_quick(graph, inputs, options, outputs, within_s)
 
     def run_in(
         self,
@@ -161,58 +152,67 @@ class Engine:
         A run that fails changes nothing, and neither does one whose `before_commit` raises.
         """
         keep = keep or {}
+        if len(set(keep.values())) < len(keep):
+            raise InvalidRequest(Problem("two outputs are kept under one name", "/keep"))
         with context.held(if_version):
-            values: dict[str, Value] = {name: context.tensors[name] for name in graph.inputs if name in context.tensors}
-            values |= {name: context.tensor(x.name) if isinstance(x, Ref) else x for name, x in inputs.items()}
-            result = self.run(graph, values, options, outputs=outputs, keep=keep)
+            result = self._runner.run(graph, context.values_for(graph, inputs), options, outputs, keep)
             if before_commit:
                 before_commit()
             result.context_version = context.commit({name: result.kept[output] for output, name in keep.items()})
         return result
 
-    def batch_key(self, graph: Graph, inputs: Mapping[str, Array], options: RunOptions = DEFAULTS) -> object | None:
+    def batch_key(self, graph: Graph, inputs: Mapping[str, Array], options: RunOptions = DEFAULTS) -> Hashable | None:
         """Requests with equal keys can go to `run_batch` together. None if this one must run alone. It never waits."""
-        return None
+        return self._batcher.key(graph, inputs, options)
 
     def run_batch(
         self, graph: Graph, requests: Sequence[Mapping[str, Array]], options: RunOptions = DEFAULTS
     ) -> list[Result | FusewireError]:
-        """Runs requests as one. Each gets what it would have got alone, be that an error."""
-        results: list[Result | FusewireError] = []
-        for inputs in requests:
-            try:
-                results.append(self.run(graph, inputs, options))
-            except FusewireError as error:
-                results.append(error)
-        return results
+        """Runs requests as one, if that needs no compiling. Each gets what it would have got alone, errors too."""
+        return self._batcher.run(graph, requests, options)
 
     def plan(self, graph: Graph, shapes: Shapes, options: RunOptions = DEFAULTS) -> dict[str, Any]:
-        """The plan for these shapes, as JSON data. Sizes that are left out are 1."""
-        self.prepare(graph, placeholders(graph, shapes), options)
-        steps = [{"kind": "host", "nodes": [node.label for node in graph.nodes]}]
-        return {"steps": steps, "scratch_bytes": 0, "bytes_moved": 0}
+        """The plan for these shapes, as JSON data. Sizes that are left out are 1. It builds nothing."""
+        inputs = placeholders(graph, shapes)
+        plan = self._runner.plan(graph, inputs, options)
+        labels = [node.label for node in graph.nodes]
+        document = Schedule(plan, plan.steps, sizes_for(plan, inputs) or {}).document(labels)
+        if self.device(options.device).kind == "reference":
+            document["steps"] = [{"kind": "host", "nodes": labels}]
+        return document
 
-    def warm(self, graph: Graph, shapes: Shapes, options: RunOptions = DEFAULTS) -> Stats:
-        """Prepares the workload that serves these shapes among others."""
-        return self.prepare(graph, placeholders(graph, shapes), options)
+    def warm(self, graph: Graph, shapes: Shapes, options: RunOptions = DEFAULTS, *, exact: bool = False) -> Stats:
+        """Prepares a workload that serves these shapes, and runs it on zeros so that its memory is in place."""
+        inputs = placeholders(graph, shapes)
+        bound, stats = self._runner.prepare(graph, inputs, options, exact=exact, by_shape=True)
+        if bound.device.kind != "reference":
+            with suppress(IndexOutOfRange):
+                self._runner.run(graph, inputs, options, None, ())
+        return stats
 
     def compile(self, graph: Graph, shapes: Shapes, options: RunOptions = DEFAULTS) -> dict[str, Any]:
         """Prepares a workload for exactly these shapes, which their runs then use, and returns its plan."""
+        self.warm(graph, shapes, options, exact=True)
         return self.plan(graph, shapes, options)
 
+    def load(self, plan: Plan, weights: Mapping[str, Array], device: str | None = None) -> Workload:
+        """A workload for a plan that was made some other way, with its weights by digest."""
+        chosen = self.device(device)
+        if not isinstance(chosen, OpenCLDevice):
+            raise InvalidRequest("the reference device runs graphs, not plans")
+        return self._compilation.load(chosen, plan, weights)[0]
+
     def pin(self, graph_id: str) -> None:
-        """Keeps a graph's workloads from being evicted for those of graphs that are not pinned."""
+        """Keeps a graph's workloads in memory, whatever other graphs need."""
+        self._runner.cache.pin(graph_id)
 
     def unpin(self, graph_id: str) -> None:
-        pass
+        self._runner.cache.unpin(graph_id)
 
     def forget(self, graph_id: str) -> None:
         """Drops a graph's workloads from memory. Runs in flight go on."""
+        self._runner.cache.forget(graph_id)
 
     def in_worker(self, function: Callable[..., T], *arguments: Any) -> T:
-        """Calls a module-level function in a compile worker, under the compile time limit."""
-        return function(*arguments)
-
-
-def _key(graph: Graph, inputs: Mapping[str, Value], options: RunOptions) -> tuple[Any, ...]:
-    return graph.id, options, *[(name, value.shape, value.dtype) for name, value in inputs.items()]
+        """Calls a module-level function in a compile worker, under the limit on compile time."""
+        return self.workers.call(function, *arguments)

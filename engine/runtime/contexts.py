@@ -8,21 +8,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from engine.dtypes import Array
-from engine.errors import FusewireError, LimitExceeded, suggestion
-from engine.runtime.device import Device, DeviceTensor
-from engine.runtime.options import Limits
-
-
-class ContextNotFound(FusewireError):
-    code = "context_not_found"
-
-
-class TensorNotFound(FusewireError):
-    code = "tensor_not_found"
-
-
-class Conflict(FusewireError):
-    code = "conflict"
+from engine.errors import Conflict, ContextNotFound, LimitExceeded, TensorNotFound, quoted, suggestion
+from engine.graph.model import Graph
+from engine.runtime.device import Device, DeviceTensor, Value
+from engine.runtime.limits import Limits, past
 
 
 @dataclass(frozen=True)
@@ -55,8 +44,13 @@ class Context:
     def tensor(self, name: str) -> DeviceTensor:
         tensors = self.tensors
         if name not in tensors:
-            raise TensorNotFound(f"the context has no tensor '{name}'{suggestion(name, tensors)}")
+            raise TensorNotFound(f"the context has no tensor {quoted(name)}{suggestion(name, tensors)}")
         return tensors[name]
+
+    def values_for(self, graph: Graph, inputs: Mapping[str, Array | Ref]) -> dict[str, Value]:
+        """A run's inputs. One that is left out is the tensor of its own name."""
+        given = {**{name: Ref(name) for name in graph.inputs}, **inputs}
+        return {name: self.tensor(x.name) if isinstance(x, Ref) else x for name, x in given.items()}
 
     def read(self, name: str) -> Array:
         return self.tensor(name).numpy()
@@ -64,7 +58,7 @@ class Context:
     def write(self, arrays: Mapping[str, Array], if_version: int | None = None) -> int:
         """Stores copies of `arrays`, and returns the new version."""
         with self.held(if_version):
-            self.check_room({name: array.nbytes for name, array in arrays.items()})
+            self._check_room({name: array.nbytes for name, array in arrays.items()})
             return self.commit({name: self._device.upload(array) for name, array in arrays.items()})
 
     def delete(self, name: str, if_version: int | None = None) -> int:
@@ -87,16 +81,19 @@ class Context:
                 self.touch()
                 self._users -= 1
 
-    def check_room(self, sizes: Mapping[str, int]) -> None:
+    def _check_room(self, sizes: Mapping[str, int]) -> None:
         """Refuses tensors of these byte sizes if they would take the context past its limit."""
-        total = sum({**{name: tensor.nbytes for name, tensor in self.tensors.items()}, **sizes}.values())
-        if total > self._limits.context_bytes:
-            limit = self._limits.context_bytes
-            raise LimitExceeded(f"the context would hold {total:,} bytes, and the limit context_bytes is {limit:,}")
+        sizes = {**{name: tensor.nbytes for name, tensor in self.tensors.items()}, **sizes}
+        for needed, unit, limit in (
+            (sum(sizes.values()), "bytes", self._limits.context_bytes),
+            (len(sizes), "tensors", self._limits.context_tensors),
+        ):
+            if needed > limit:
+                raise LimitExceeded(past(f"the context would hold {needed:,} {unit}", f"context_{unit}", limit))
 
     def commit(self, tensors: Mapping[str, DeviceTensor]) -> int:
         if tensors:
-            self.check_room({name: tensor.nbytes for name, tensor in tensors.items()})
+            self._check_room({name: tensor.nbytes for name, tensor in tensors.items()})
             self.tensors = {**self.tensors, **tensors}
             self.version += 1
         return self.version
@@ -121,7 +118,7 @@ class Contexts:
             if context.id in self._contexts:
                 raise Conflict("a context with this id exists")
             if len(self._contexts) >= self._limits.contexts:
-                raise LimitExceeded(f"there are {len(self._contexts)} contexts, which is the limit contexts")
+                raise LimitExceeded(past("there would be one context too many", "contexts", self._limits.contexts))
             self._contexts[context.id] = context
         return context
 

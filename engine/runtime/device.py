@@ -5,11 +5,12 @@ from __future__ import annotations
 import threading
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from engine.dtypes import Array
+from engine.runtime.ledger import Ledger
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -34,14 +35,25 @@ def on_host(value: Value) -> Array:
 
 
 class Device(ABC):
-    def __init__(self, id: str, name: str, kind: Literal["cpu", "gpu", "reference"], platform: str) -> None:
+    def __init__(self, id: str, name: str, kind: str, platform: str, ledger: Ledger) -> None:
         self.id = id
         self.name = name
         self.kind = kind
+        """`cpu`, `gpu` or `reference`."""
         self.platform = platform
+        self.ledger = ledger
         self.lost = False
         self.lock = threading.RLock()
         """Held for the whole of a run, since runs share the device's queue and arena."""
+
+    @property
+    def bytes_in_use(self) -> int:
+        """Devices that use the host's memory share this count, and its limit."""
+        return self.ledger.used
+
+    @property
+    def memory_bytes(self) -> int:
+        return self.ledger.limit
 
     @property
     def idle(self) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 import numpy as np
 
 from engine.dtypes import Array
-from engine.errors import InvalidRequest, InvalidTensor, Problem, suggestion
+from engine.errors import InvalidRequest, InvalidTensor, Problem, pointer_to, quoted, suggestion
 from engine.graph.model import Graph
 from engine.runtime.device import Value
 
@@ -18,7 +18,9 @@ def check_inputs(graph: Graph, inputs: Mapping[str, Value]) -> None:
 def check_outputs(graph: Graph, names: Iterable[str], pointer: str) -> None:
     for name in names:
         if name not in graph.outputs:
-            raise InvalidRequest(Problem(f"the graph has no output '{name}'{suggestion(name, graph.outputs)}", pointer))
+            raise InvalidRequest(
+                Problem(f"the graph has no output {quoted(name)}{suggestion(name, graph.outputs)}", pointer)
+            )
 
 
 def placeholders(graph: Graph, shapes: Mapping[str, Sequence[int]]) -> dict[str, Array]:
@@ -40,11 +42,11 @@ def placeholders(graph: Graph, shapes: Mapping[str, Sequence[int]]) -> dict[str,
 
 
 def _problem(name: str, message: str) -> Problem:
-    return Problem(message, "/inputs/" + name.replace("~", "~0").replace("/", "~1"))
+    return Problem(message, pointer_to("inputs", name))
 
 
 def _unknown(graph: Graph, name: str) -> Problem:
-    return _problem(name, f"the graph has no input '{name}'{suggestion(name, graph.inputs)}")
+    return _problem(name, f"the graph has no input {quoted(name)}{suggestion(name, graph.inputs)}")
 
 
 def _name_problems(graph: Graph, inputs: Mapping[str, Value]) -> Iterator[Problem]:

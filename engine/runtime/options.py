@@ -1,6 +1,5 @@
 """What callers tell the engine, and what it tells them back."""
 
-from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from msgspec import Struct
@@ -9,26 +8,7 @@ from engine.dtypes import Array
 from engine.graph.model import TensorType
 from engine.runtime.device import DeviceTensor
 
-MIB = 1 << 20
-GIB = 1 << 30
-
 Source: TypeAlias = Literal["memory", "disk", "miss"]
-
-
-@dataclass(frozen=True)
-class Limits:
-    run_bytes: int = 16 * GIB
-    """For the inputs, outputs and scratch memory of one run."""
-    run_operations: int = 10**14
-    memory_bytes: int | None = None
-    """For all that the engine holds on one device. By default, most of the device's or the container's memory."""
-    compile_s: float = 300.0
-    cache_memory_bytes: int = 256 * MIB
-    """For plans and programs. Weights count against `memory_bytes`."""
-    cache_disk_bytes: int = 2 * GIB
-    contexts: int = 1024
-    context_bytes: int = 4 * GIB
-    context_idle_s: float = 600.0
 
 
 class RunOptions(Struct, frozen=True, cache_hash=True):

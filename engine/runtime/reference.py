@@ -8,52 +8,76 @@ import numpy as np
 
 from engine.dtypes import Array
 from engine.graph.model import Graph
-from engine.ir.formula import formula
+from engine.ir.formula import evaluate, formula
+from engine.ir.index import Size
 from engine.ir.interpreter import interpret
+from engine.ir.scalar import Reduction, walk
+from engine.ir.tensor import Computed, Contract, Tensor
 from engine.lowering.graph import Example, lower
+from engine.plan import Options
+from engine.runtime.budget import Budget
+from engine.runtime.contract import contract_of
 from engine.runtime.device import Device, DeviceTensor, Value, on_host
-from engine.runtime.workload import Bound, Outputs, Timing, Workload
+from engine.runtime.ledger import Ledger
+from engine.runtime.workload import Bound, Outputs, Timing, Workload, weights_of
+
+SLOWNESS = 100
+"""How many of a kernel's operations one of the interpreter's counts as, outside matrix products."""
+_TENSOR_BYTES = 2048
 
 
 class ReferenceDevice(Device):
-    def __init__(self) -> None:
-        super().__init__("reference", "NumPy interpreter", "reference", f"NumPy {np.__version__}")
+    def __init__(self, ledger: Ledger) -> None:
+        super().__init__("reference", "NumPy interpreter", "reference", f"NumPy {np.__version__}", ledger)
 
     def upload(self, array: Array) -> DeviceTensor:
+        charge = self.ledger.charge(array.nbytes)
         copy = np.array(array, order="C")
         copy.flags.writeable = False
-        return DeviceTensor(self, copy.shape, copy.dtype, copy.nbytes, copy)
+        return DeviceTensor(self, copy.shape, copy.dtype, copy.nbytes, (copy, charge))
 
     def download(self, tensor: DeviceTensor) -> Array:
-        return np.asarray(tensor.memory)
+        return np.asarray(tensor.memory[0])
 
 
 class ReferenceWorkload(Workload):
-    def __init__(self, device: Device, graph: Graph, example: Example, *, fuse: bool) -> None:
-        lowered = lower(graph, example, fuse=fuse)
-        super().__init__(
-            {name: [n if isinstance(n, int) else str(n) for n in shape] for name, shape in lowered.signature.items()},
-            {name: array.tobytes() for name, array in lowered.pinned.items()},
-            [formula(guard.slack) for guard in lowered.assumptions.guards],
-        )
-        self.device = device
+    def __init__(self, graph: Graph, example: Example, options: Options, budget: Budget) -> None:
+        lowered = lower(graph, example, fuse=options.fuse)
+        self.plan = contract_of(lowered)
         self.program = lowered.program
+        self.nbytes = _TENSOR_BYTES * len(self.program.tensors)
         self.nodes = list(range(len(graph.nodes)))
-        self.weights = {c.digest: c.array for c in graph.constants.values() if c.array is not None}
+        self.weights = weights_of(graph)
+        self._budget = budget
+        self._charge = budget.device.ledger.charge(sum(array.nbytes for array in self.weights.values()))
 
     def bind(self, sizes: Mapping[str, int]) -> Bound:
-        return _Interpretation(self, sizes)
+        def number(size: Size) -> int:
+            return evaluate(formula(size), sizes)
+
+        def nbytes(tensor: Tensor) -> int:
+            return number(tensor.size) * tensor.dtype.itemsize
+
+        operations = temporaries = 0
+        for tensor in self.program.tensors:
+            values = points = number(tensor.size)
+            if isinstance(tensor, Computed):
+                values *= sum(1 for _ in walk(tensor.body))
+                extents = [axis.extent for axis in tensor.body.axes] if isinstance(tensor.body, Reduction) else []
+                trips = math.prod(map(number, extents))
+                operations += trips * (2 * points if isinstance(tensor, Contract) else SLOWNESS * values)
+            temporaries = max(temporaries, 8 * values)
+        peak = temporaries + sum(map(nbytes, self.program.tensors))
+        self._budget.check(peak, operations, "on the reference device, the run")
+        return _Interpretation(self, self._budget.device, sizes, peak)
 
 
 class _Interpretation(Bound):
-    workload: ReferenceWorkload
-    kernels = 0
-    estimate_s = math.inf
-
-    def __init__(self, workload: ReferenceWorkload, sizes: Mapping[str, int]) -> None:
-        self.workload = workload
-        self.device = workload.device
+    def __init__(self, workload: ReferenceWorkload, device: Device, sizes: Mapping[str, int], peak_bytes: int) -> None:
+        super().__init__(workload.plan, device, 0)
+        self._workload = workload
         self._sizes = sizes
+        self._peak_bytes = peak_bytes
 
     def run(
         self,
@@ -63,10 +87,13 @@ class _Interpretation(Bound):
         timings: list[Timing] | None = None,
     ) -> Outputs:
         started = time.perf_counter()
-        outputs = self.workload.program.outputs
+        outputs = self._workload.program.outputs
         arrays = {name: on_host(value) for name, value in inputs.items()}
-        results = dict(zip(outputs, interpret(list(outputs.values()), arrays, self.workload.weights, self._sizes)))
+        charge = self.device.ledger.charge(self._peak_bytes)
+        results = dict(zip(outputs, interpret(list(outputs.values()), arrays, self._workload.weights, self._sizes)))
+        del charge
         if timings is not None:
-            timings.append(("interpreter", self.workload.nodes, (time.perf_counter() - started) * 1e3))
-        fetched = {name: np.array(results[name]) for name in (outputs if fetch is None else fetch) if name not in keep}
+            timings.append(("interpreter", self._workload.nodes, (time.perf_counter() - started) * 1e3))
+        wanted = [name for name in outputs if name not in keep and (fetch is None or name in fetch)]
+        fetched = {name: np.array(results[name], order="C") for name in wanted}
         return fetched, {name: self.device.upload(results[name]) for name in keep}

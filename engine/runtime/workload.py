@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
 from typing import TypeAlias
 
 from engine.dtypes import Array
-from engine.ir.formula import Formula, evaluate
-from engine.runtime.device import Device, DeviceTensor, Value, on_host
+from engine.errors import InvalidTensor
+from engine.graph.model import Graph
+from engine.plan import Plan
+from engine.runtime.contract import sizes_for
+from engine.runtime.device import Device, DeviceTensor, Value
 
 Outputs: TypeAlias = tuple[dict[str, Array], dict[str, DeviceTensor]]
 """Those on the host, and those left on the device."""
@@ -21,42 +25,33 @@ class NotFinite(Exception):
 
 
 class Workload(ABC):
-    def __init__(
-        self, signature: Mapping[str, list[int | str]], pinned: Mapping[str, bytes], guards: list[Formula]
-    ) -> None:
-        self.signature = signature
-        self.pinned = pinned
-        self.guards = guards
-
-    def sizes_for(self, inputs: Mapping[str, Value]) -> dict[str, int] | None:
-        """Each symbol's value, or None if the workload doesn't serve these inputs."""
-        sizes: dict[str, int] = {}
-        for name, shape in self.signature.items():
-            actual = inputs[name].shape
-            if len(actual) != len(shape):
-                return None
-            for size, n in zip(shape, actual):
-                if n != (size if isinstance(size, int) else sizes.setdefault(size, n or 1)):
-                    return None
-        return sizes if self.has_values(inputs) and all(evaluate(guard, sizes) >= 0 for guard in self.guards) else None
-
-    def has_values(self, inputs: Mapping[str, Value]) -> bool:
-        """Whether the inputs that it was compiled for by value have those values."""
-        return all(on_host(inputs[name]).tobytes() == data for name, data in self.pinned.items())
+    plan: Plan
+    nbytes: int
+    """Roughly what it takes of the host's memory, apart from its weights."""
 
     @abstractmethod
     def bind(self, sizes: Mapping[str, int]) -> Bound:
-        """Settles all that depends on sizes. It allocates nothing and waits for nothing."""
+        """Settles what depends on sizes, and refuses them if they pass a limit. It never waits for the device."""
+
+    def run(self, inputs: Mapping[str, Value], timings: list[Timing] | None = None) -> dict[str, Array]:
+        """Binds and runs once. To run again and again, keep what `bind` returns."""
+        sizes = sizes_for(self.plan, inputs)
+        if sizes is None:
+            raise InvalidTensor(f"the plan doesn't serve these inputs: its signature is {self.plan.signature}")
+        bound = self.bind(sizes)
+        with bound.device.lock:
+            return bound.run(inputs, timings=timings)[0]
 
 
 class Bound(ABC):
     """A workload for one set of sizes."""
 
-    workload: Workload
-    device: Device
-    kernels: int
-    estimate_s: float
-    """How long a run is likely to take."""
+    def __init__(self, plan: Plan, device: Device, kernels: int) -> None:
+        self.plan = plan
+        self.device = device
+        self.kernels = kernels
+        self.estimate_s = math.inf
+        """How long a run takes, going by the earlier ones."""
 
     @abstractmethod
     def run(
@@ -67,3 +62,7 @@ class Bound(ABC):
         timings: list[Timing] | None = None,
     ) -> Outputs:
         """Leaves `keep` on the device, and returns `fetch`, by default the rest. Hold the device's lock."""
+
+
+def weights_of(graph: Graph) -> dict[str, Array]:
+    return {digest: constant.array for digest, constant in graph.weights.items() if constant.array is not None}

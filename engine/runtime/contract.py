@@ -1,0 +1,47 @@
+"""Which inputs a plan serves."""
+
+from collections.abc import Mapping
+
+from engine.ir.formula import evaluate, formula
+from engine.lowering.graph import Lowered
+from engine.plan import Plan
+from engine.runtime.device import Value, on_host
+
+
+def sizes_for(plan: Plan, inputs: Mapping[str, Value]) -> dict[str, int] | None:
+    """Each symbol's value, or None if the plan doesn't serve these inputs."""
+    sizes: dict[str, int] = {}
+    for name, shape in plan.signature.items():
+        actual = inputs[name].shape
+        if len(actual) != len(shape):
+            return None
+        for size, n in zip(shape, actual):
+            if n != (size if isinstance(size, int) else sizes.setdefault(size, n or 1)):
+                return None
+    return sizes if has_values(plan, inputs) and all(evaluate(guard, sizes) >= 0 for guard in plan.guards) else None
+
+
+def has_values(plan: Plan, inputs: Mapping[str, Value]) -> bool:
+    """Whether the inputs that the plan was compiled for by value have those values."""
+    return all(on_host(inputs[name]).tobytes() == data for name, data in plan.pinned.items())
+
+
+def generality(plan: Plan) -> int:
+    """How many sizes the plan leaves open. Among plans that serve a run, the least general is the fastest."""
+    return sum(isinstance(size, str) for shape in plan.signature.values() for size in shape)
+
+
+def contract_of(lowered: Lowered) -> Plan:
+    """A plan with no steps, which serves the inputs that the program does."""
+    return Plan(
+        signature={
+            name: [size if isinstance(size, int) else str(size) for size in shape]
+            for name, shape in lowered.signature.items()
+        },
+        pinned={name: array.tobytes() for name, array in lowered.pinned.items()},
+        guards=[formula(guard.slack) for guard in lowered.assumptions.guards],
+        buffers=[],
+        kernels={},
+        setup=[],
+        steps=[],
+    )

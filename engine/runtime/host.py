@@ -1,0 +1,47 @@
+"""What this process may use of its machine: the container's share, where that is less."""
+
+import math
+import os
+import platform
+from collections.abc import Iterator
+from pathlib import Path
+
+CGROUPS = Path("/sys/fs/cgroup")
+MEMBERSHIP = Path("/proc/self/cgroup")
+
+
+def cores() -> int:
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    quotas = [*_limits("cpu", "cpu.max"), *_limits("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us")]
+    return min([allowed, *(math.ceil(quota / period) for quota, period in quotas)])
+
+
+def memory_bytes() -> int:
+    limits = [*_limits("memory", "memory.max"), *_limits("memory", "memory.limit_in_bytes")]
+    return min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *(limit for (limit,) in limits)])
+
+
+def cpu_features() -> str:
+    """Names the instructions that a binary built here may use."""
+    lines = _read(Path("/proc/cpuinfo")).splitlines()
+    return platform.machine() + next((line for line in lines if line.startswith(("flags", "Features"))), "")
+
+
+def _limits(controller: str, *files: str) -> Iterator[list[int]]:
+    """The numbers in these files, for the process's control group and each one above it that sets a limit."""
+    for line in _read(MEMBERSHIP).splitlines():
+        _, controllers, name = line.split(":", 2)
+        if controllers and controller not in controllers.split(","):
+            continue
+        group = Path(name.lstrip("/"))
+        for folder in (group, *group.parents):
+            words = [word for file in files for word in _read(CGROUPS / controllers / folder / file).split()]
+            if words and all(word.isdigit() for word in words):
+                yield [int(word) for word in words]
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text()
+    except OSError:
+        return ""

@@ -1,0 +1,121 @@
+"""An OpenCL device: its queue, its memory, and what its driver's errors mean."""
+
+from typing import NoReturn
+from weakref import WeakValueDictionary
+
+import numpy as np
+import pyopencl as cl
+
+from engine.dtypes import Array
+from engine.errors import DeviceLost, IndexOutOfRange, LimitExceeded
+from engine.plan import BAD_INDEX, NOT_FINITE, Target
+from engine.runtime import host
+from engine.runtime.blocks import Block
+from engine.runtime.device import Device, DeviceTensor
+from engine.runtime.discovery import context_of, is_cpu
+from engine.runtime.ledger import Ledger
+from engine.runtime.memory import Memory, SeparateMemory, SharedMemory
+from engine.runtime.workload import NotFinite
+
+
+class OpenCLDevice(Device):
+    """Listing one costs nothing. `open` makes its context, which may take hundreds of megabytes."""
+
+    queue: cl.CommandQueue
+    memory: Memory
+    status: "Status"
+
+    def __init__(self, id: str, handle: cl.Device, target: Target, ledger: Ledger, host_ledger: Ledger) -> None:
+        kind = "cpu" if is_cpu(handle) else "gpu"
+        super().__init__(id, handle.name.strip(), kind, handle.platform.name, ledger)
+        self.handle = handle
+        self.target = target
+        self.constants: WeakValueDictionary[tuple[str, str], Block] = WeakValueDictionary()
+        """The weights, tables and prepared buffers that some workload holds, by kind and key."""
+        self._host_ledger = host_ledger
+        self._is_open = False
+
+    @property
+    def build_options(self) -> list[str]:
+        exact = self.handle.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
+        return ["-cl-std=CL1.2", "-w", *(["-cl-fp32-correctly-rounded-divide-sqrt"] if exact else [])]
+
+    @property
+    def fingerprint(self) -> str:
+        """Equal for devices that can run each other's binaries."""
+        driver = [self.platform, self.handle.platform.version, self.name, self.handle.driver_version]
+        return repr([*driver, self.build_options, host.cpu_features() if self.kind == "cpu" else ""])
+
+    def open(self) -> None:
+        if self._is_open:
+            return
+        with self.lock:
+            if self._is_open:
+                return
+            self.queue = cl.CommandQueue(context_of(self.id))
+            if self.kind == self.target.family == "cpu":
+                self.memory = SharedMemory(self.queue, self.ledger)
+            else:
+                self.memory = SeparateMemory(self.queue, self.ledger, self._host_ledger)
+            self.status = Status(self.memory)
+            self._is_open = True
+
+    def upload(self, array: Array) -> DeviceTensor:
+        self.open()
+        held: list[object] = []
+        with self.lock:
+            try:
+                lease = self.memory.store(array, held)
+                self.queue.finish()
+            except cl.Error as error:
+                self.fail(error)
+        return DeviceTensor(self, array.shape, array.dtype, array.nbytes, lease)
+
+    def download(self, tensor: DeviceTensor) -> Array:
+        held: list[object] = []
+        with self.lock:
+            try:
+                array = self.memory.fetch(tensor.memory, tensor.shape, tensor.dtype, held)
+                self.queue.finish()
+            except cl.Error as error:
+                self.fail(error)
+        array.flags.writeable = False
+        return array
+
+    def fail(self, error: BaseException) -> NoReturn:
+        """Waits for what was enqueued, so that its memory can be let go, and raises what `error` means to a caller."""
+        try:
+            self.queue.finish()
+            self.status.clear()
+        except cl.Error:
+            self.lost = True
+            raise DeviceLost(f"the device {self.id} no longer responds: {error}") from error
+        if isinstance(error, MemoryError | cl.MemoryError):
+            raise LimitExceeded(
+                f"{self.id} ran out of memory, so FUSEWIRE_MEMORY_BYTES is too high: {error}"
+            ) from error
+        raise error
+
+
+class Status:
+    """The words that kernels set when something is wrong. They are zero between runs."""
+
+    def __init__(self, memory: Memory) -> None:
+        self._memory = memory
+        self._stage = memory.new_stage()
+        self.buffer = self._stage.buffer
+        self.words = self._stage.host[:8].view(np.int32)
+        self.flags = self.words.data.cast("B").cast("q")
+        """Both words as one number, for a quick look."""
+        self.clear()
+
+    def clear(self) -> None:
+        self._memory.push(self.buffer, np.zeros_like(self.words)).wait()
+        self.words[:] = 0
+
+    def check(self) -> None:
+        """Raises what the host's copy of the words reports."""
+        if self.words[NOT_FINITE]:
+            raise NotFinite
+        if self.words[BAD_INDEX]:
+            raise IndexOutOfRange("an index is out of range for the axis that it selects from")

@@ -1,0 +1,179 @@
+"""Finds the workload for a run, compiling if need be, and runs it."""
+
+from collections.abc import Collection, Hashable, Mapping
+from time import monotonic, perf_counter
+
+from engine.errors import DeviceLost
+from engine.graph.model import Graph
+from engine.plan import Options, Plan
+from engine.runtime.cache import Entry, WorkloadCache
+from engine.runtime.compilation import Compilation, Order
+from engine.runtime.contract import has_values
+from engine.runtime.device import Value
+from engine.runtime.devices import Devices
+from engine.runtime.inputs import check_inputs, check_outputs
+from engine.runtime.ledger import Ledger
+from engine.runtime.limits import Limits
+from engine.runtime.opencl import OpenCLDevice
+from engine.runtime.options import Result, RunOptions, Stats, StepTime
+from engine.runtime.workload import Bound, NotFinite, Timing
+
+_ESTIMATE_GROWTH = 1.25
+"""An estimate falls at once and rises slowly, since a run that waited for a core says little about the next."""
+
+
+class Runner:
+    def __init__(self, devices: Devices, compilation: Compilation, limits: Limits) -> None:
+        self.cache = WorkloadCache(limits.cache_memory_bytes)
+        self._devices = devices
+        self._compilation = compilation
+        for ledger in {device.ledger for device in devices.values()}:
+            self._evict_for(ledger)
+
+    def _evict_for(self, ledger: Ledger) -> None:
+        def uses_it(entry: Entry) -> bool:
+            return any(self._devices[variant.device].ledger is ledger for variant in entry.variants)
+
+        ledger.evictors.append(lambda: self.cache.evict(uses_it))
+
+    def ready(self, graph: Graph, inputs: Mapping[str, Value], options: RunOptions) -> Bound | None:
+        if bound := self._remembered(graph, inputs, options):
+            return bound
+        found = self.cache.find(self._order(graph, inputs, options))
+        if found is None:
+            return None
+        bound = found[0].bind(found[1])
+        self.cache.remember(graph.id, _key(inputs, options, False), bound)
+        return bound
+
+    def prepare(
+        self,
+        graph: Graph,
+        inputs: Mapping[str, Value],
+        options: RunOptions,
+        *,
+        direct: bool = False,
+        exact: bool = False,
+        by_shape: bool = False,
+    ) -> tuple[Bound, Stats]:
+        if not exact and (bound := self._remembered(graph, inputs, options, direct)):
+            return bound, Stats("memory", bound.device.id, 0, 0, 0.0, 0.0, 1)
+        started = perf_counter()
+        order = self._order(graph, inputs, options, direct, exact, by_shape)
+        compiled = self.cache.obtain(order, self._compilation.compile)
+        bound = compiled.workload.bind(order.sizes_in(compiled.workload.plan) or {})
+        self.cache.remember(graph.id, _key(inputs, options, direct), bound)
+        compile_ms = 0.0 if compiled.source == "memory" else (perf_counter() - started) * 1e3
+        return bound, Stats(compiled.source, bound.device.id, 0, compiled.builds, compile_ms, 0.0, 1)
+
+    def plan(self, graph: Graph, placeholders: Mapping[str, Value], options: RunOptions) -> Plan:
+        order = self._order(graph, placeholders, options, by_shape=True)
+        if found := self.cache.find(order):
+            return found[0].plan
+        if isinstance(order.device, OpenCLDevice):
+            return self._compilation.plan(order, order.device)[0]
+        return self._compilation.compile(order).workload.plan
+
+    def run(
+        self,
+        graph: Graph,
+        inputs: Mapping[str, Value],
+        options: RunOptions,
+        outputs: Collection[str] | None,
+        keep: Collection[str],
+    ) -> Result:
+        if outputs or keep:
+            check_outputs(graph, outputs or (), "/outputs")
+            check_outputs(graph, keep, "/keep")
+        bound, stats = self.prepare(graph, inputs, options)
+        try:
+            with bound.device.lock:
+                return _run(graph, bound, inputs, outputs, keep, options.profile, stats)
+        except NotFinite:
+            stats.kernels = bound.kernels
+        bound, again = self.prepare(graph, inputs, options, direct=True)
+        if again.cache != "memory" and stats.cache != "miss":
+            stats.cache = again.cache
+        stats.builds += again.builds
+        stats.compile_ms += again.compile_ms
+        with bound.device.lock:
+            return _run(graph, bound, inputs, outputs, keep, options.profile, stats)
+
+    def run_if_quick(
+        self,
+        graph: Graph,
+        inputs: Mapping[str, Value],
+        options: RunOptions,
+        outputs: Collection[str] | None,
+        within_s: float,
+    ) -> Result | None:
+        bound = self._remembered(graph, inputs, options)
+        if bound is None or bound.estimate_s > within_s:
+            return None
+        if outputs:
+            check_outputs(graph, outputs, "/outputs")
+        device = bound.device
+        if not device.lock.acquire(False):
+            return None
+        try:
+            return _run(
+                graph, bound, inputs, outputs, (), options.profile, Stats("memory", device.id, 0, 0, 0.0, 0.0, 1)
+            )
+        except NotFinite:
+            return None
+        finally:
+            device.lock.release()
+
+    def _remembered(
+        self, graph: Graph, inputs: Mapping[str, Value], options: RunOptions, direct: bool = False
+    ) -> Bound | None:
+        """Inputs of the same names, types and shapes were checked when it was remembered."""
+        entry = self.cache.entries.get(graph.id)
+        if entry is None:
+            return None
+        entry.used_at = monotonic()
+        bound = entry.bound.get(_key(inputs, options, direct))
+        return None if bound is None or (bound.plan.pinned and not has_values(bound.plan, inputs)) else bound
+
+    def _order(
+        self,
+        graph: Graph,
+        inputs: Mapping[str, Value],
+        options: RunOptions,
+        direct: bool = False,
+        exact: bool = False,
+        by_shape: bool = False,
+    ) -> Order:
+        device = self._devices.choose(options.device)
+        if device.lost:
+            raise DeviceLost(f"the device {device.id} no longer responds")
+        check_inputs(graph, inputs)
+        return Order(graph, inputs, device, Options(options.precision, options.fuse, direct), exact, by_shape)
+
+
+def _key(inputs: Mapping[str, Value], options: RunOptions, direct: bool) -> Hashable:
+    key: tuple[object, ...] = (options, direct)
+    for name, value in inputs.items():
+        key += (name, value.shape, value.dtype)
+    return key
+
+
+def _run(
+    graph: Graph,
+    bound: Bound,
+    inputs: Mapping[str, Value],
+    outputs: Collection[str] | None,
+    keep: Collection[str],
+    profile: bool,
+    stats: Stats,
+) -> Result:
+    timings: list[Timing] | None = [] if profile else None
+    started = perf_counter()
+    fetched, kept = bound.run(inputs, outputs, keep, timings)
+    elapsed = perf_counter() - started
+    bound.estimate_s = elapsed if elapsed < (most := bound.estimate_s * _ESTIMATE_GROWTH) else most
+    stats.kernels += bound.kernels
+    stats.run_ms = elapsed * 1e3
+    if timings is not None:
+        stats.profile = [StepTime(kernel, [graph.nodes[n].label for n in nodes], ms) for kernel, nodes, ms in timings]
+    return Result(fetched, kept, stats)
