@@ -1,6 +1,6 @@
 """A plan: what the compiler hands the runtime. It is plain data, with sizes as formulas over the inputs' symbols."""
 
-from typing import Literal
+from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
@@ -34,6 +34,9 @@ NOT_FINITE = 1
 """The words of the status buffer, which kernels set to 1."""
 
 
+BufferKind: TypeAlias = Literal["input", "output", "weight", "table", "prepared", "scratch", "status"]
+
+
 class Buffer(Struct, frozen=True):
     """A tensor in memory. Every output has a buffer of its own, and no kernel is given an empty one.
 
@@ -47,7 +50,7 @@ class Buffer(Struct, frozen=True):
     | `status` | none |
     """
 
-    kind: Literal["input", "output", "weight", "table", "prepared", "scratch", "status"]
+    kind: BufferKind
     key: str
     dtype: str
     shape: list[Formula]

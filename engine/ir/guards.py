@@ -15,8 +15,6 @@ from engine.errors import InvalidGraph
 from engine.ir.formula import evaluate, formula
 from engine.ir.index import Atom, Condition, Size, Symbol, Truth, leaves
 
-TYPICAL_SIZE = 64
-
 
 class Specialize(Exception):
     """Asks for lowering to start again with some symbols replaced."""
@@ -91,6 +89,6 @@ def require(truth: Truth, message: str) -> None:
         raise InvalidGraph(message)
 
 
-def estimate(size: Size) -> int:
+def estimate(size: Size, typical: int = 64) -> int:
     """A size's typical value, for heuristics. It ignores the example, so a plan doesn't depend on who asked first."""
-    return size if isinstance(size, int) else evaluate(formula(size), defaultdict(lambda: TYPICAL_SIZE))
+    return size if isinstance(size, int) else evaluate(formula(size), defaultdict(lambda: typical))

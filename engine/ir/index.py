@@ -12,12 +12,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from operator import attrgetter
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, TypeVar
 
 from engine.ir.interned import Interned
 
 Monomial: TypeAlias = "tuple[Atom, ...]"
 Terms: TypeAlias = "tuple[tuple[Monomial, int], ...]"
+
+AnyAtom = TypeVar("AnyAtom", bound="Atom")
 
 _order = attrgetter("order")
 _remember = lru_cache(maxsize=8192)
@@ -393,6 +395,12 @@ def at_least_zero(x: Index) -> Truth:
     return False if nonnegative(-x - 1) else Condition(x)
 
 
+def implies(given: Truth, wanted: Truth) -> bool:
+    if isinstance(given, Condition) and isinstance(wanted, Condition):
+        return nonnegative(wanted.slack - given.slack)
+    return given is False or wanted is True
+
+
 def within(x: Index, extent: Size) -> tuple[Truth, Truth]:
     return x >= 0, x < extent
 
@@ -532,7 +540,7 @@ def map_atoms(x: Index, replace: Callable[[Atom], Index]) -> Index:
     return rejoin(total([product(map(replace, monomial)) * factor for monomial, factor in x.terms]))
 
 
-def substitute(x: Index, values: Mapping[Atom, Index] | Mapping[Var, Index]) -> Index:
+def substitute(x: Index, values: Mapping[AnyAtom, Index]) -> Index:
     """Replaces symbols or variables. To reach inside loaded values too, use a `Rewriter`."""
     known: dict[Atom, Index] = dict(values.items())
 

@@ -39,7 +39,7 @@ def interpret(
             case Table():
                 arrays[tensor] = tensor.array
             case Opaque():
-                arrays[tensor] = tensor.evaluate(*[arrays[operand] for operand in tensor.operands])
+                arrays[tensor] = tensor.evaluate(sizes or {}, *[arrays[operand] for operand in tensor.operands])
             case Computed():
                 arrays[tensor] = _compute(tensor, arrays, sizes or {})
         for source in tensor.sources:

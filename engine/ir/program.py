@@ -1,13 +1,14 @@
 """A whole tensor program, which each pass takes and returns."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
 
+from engine.ir.index import Symbol
 from engine.ir.rewrite import Rewriter
 from engine.ir.scalar import Reduction, Scalar
-from engine.ir.tensor import Computed, Contract, Opaque, Reduce, Tensor, in_order, tabulate
+from engine.ir.tensor import Computed, Contract, Input, Opaque, Reduce, Tensor, in_order, tabulate
 
 
 @dataclass(frozen=True)
@@ -22,13 +23,27 @@ class Program:
     def tensors(self) -> list[Tensor]:
         return in_order(self.outputs.values())
 
-    def rewrite(self, rule: Callable[[Tensor], Tensor]) -> "Program":
-        """Applies `rule` to each tensor, sources first. It sees the tensor over its rewritten sources."""
+    @cached_property
+    def constants(self) -> set[Tensor]:
+        """The tensors that are the same in every run."""
+        found: set[Tensor] = set()
+        for tensor in self.tensors:
+            symbolic = isinstance(tensor, Computed) and any(isinstance(x, Symbol) for x in tensor.body.leaves)
+            fixed = isinstance(tensor.size, int) and not symbolic and not isinstance(tensor, Input)
+            if fixed and found.issuperset(tensor.sources):
+                found.add(tensor)
+        return found
+
+    def rewrite(self, rule: Callable[[Tensor, Set[Tensor]], Tensor]) -> "Program":
+        """Applies `rule` to each tensor, sources first. It gets the tensor over its new sources, and the boundaries."""
         new: dict[Tensor, Tensor] = {}
+        boundaries: set[Tensor] = set()
         origins: dict[Tensor, frozenset[int]] = {}
         for tensor in self.tensors:
             rebased = over(tensor, new)
-            new[tensor] = result = rebased if tensor in self.boundaries else rule(rebased)
+            new[tensor] = result = rule(rebased, boundaries)
+            if tensor in self.boundaries:
+                boundaries.add(result)
             # A source that the rule inlined hands on the nodes that it stood for.
             inlined = [source for source in rebased.sources if source not in result.sources]
             covered = self.origins.get(tensor, frozenset()).union(*[origins[source] for source in inlined])
@@ -37,7 +52,7 @@ class Program:
             if isinstance(result, Computed | Opaque):
                 origins[result] |= covered
         outputs = {name: new[tensor] for name, tensor in self.outputs.items()}
-        return Program(outputs, origins, frozenset(new[tensor] for tensor in self.boundaries if tensor in new))
+        return Program(outputs, origins, frozenset(boundaries))
 
 
 def with_body(tensor: Tensor, body: Scalar) -> Tensor:

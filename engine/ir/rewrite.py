@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 
 from engine.dtypes import BOOL
-from engine.ir.index import BINARY, Atom, Binary, Index, Var, map_atoms
+from engine.ir.index import BINARY, Atom, Binary, Index, Var, implies, map_atoms
 from engine.ir.scalar import (
     Apply,
     Load,
@@ -58,14 +58,16 @@ class Rewriter:
 
     def _atom(self, atom: Atom) -> Index:
         if atom not in self._atoms:
-            match atom:
-                case Binary(op, left, right):
-                    self._atoms[atom] = BINARY[op](self.index(left), self.index(right))
-                case Loaded(value, extent, checked):
-                    self._atoms[atom] = self(value).as_index(extent, checked=checked)
-                case _:
-                    return atom
+            self._atoms[atom] = self.atom(atom)
         return self._atoms[atom]
+
+    def atom(self, atom: Atom) -> Index:
+        match atom:
+            case Binary(op, left, right):
+                return BINARY[op](self.index(left), self.index(right))
+            case Loaded(value, extent, checked):
+                return self(value).as_index(extent, checked=checked)
+        return atom
 
     def rebuild(self, node: Scalar) -> Scalar:
         match node:
@@ -93,6 +95,6 @@ def inline(tensor: Computed, index: Indices, inner: Mapping[Var, Index] | None =
     if not isinstance(load, Load):
         return load
     value = Rewriter({**binding(tensor.axes, index), **(inner or {})})(tensor.body)
-    if isinstance(value, Load) and set(load.guards) <= set(value.guards):
-        return value
-    return where(all_of(load.guards), value, 0)
+    inner_guards = value.guards if isinstance(value, Load) else ()
+    needed = [guard for guard in load.guards if not any(implies(inner, guard) for inner in inner_guards)]
+    return where(all_of(needed), value, 0)

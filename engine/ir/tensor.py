@@ -12,7 +12,7 @@ import numpy as np
 from engine.dtypes import BY_NUMPY, Array, DType
 from engine.ir.functions import identity
 from engine.ir.guards import require, same
-from engine.ir.index import Index, Shape, Size, flatten, product, unflatten, variable
+from engine.ir.index import Index, Shape, Size, flatten, product, total, unflatten, variable
 from engine.ir.interned import Interned
 from engine.ir.scalar import Arithmetic, Load, Operand, Scalar, apply, const, loads, reduction, scalar, variables
 
@@ -132,6 +132,13 @@ class Map(Computed):
     """Elementwise arithmetic and all movement: a body with no reduction."""
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class Copy(Map):
+    """A Map that is distinct from an equal one, because each output needs a buffer of its own."""
+
+    number: int
+
+
 class Reduce(Computed):
     """A body that is one reduction."""
 
@@ -150,7 +157,12 @@ class Opaque(Tensor):
     def sources(self) -> tuple[Tensor, ...]:
         return self.operands
 
-    def evaluate(self, *operands: Array) -> Array:
+    @property
+    def operations(self) -> Size:
+        """About how many additions' worth of work it is."""
+        return self.size + total(operand.size for operand in self.operands)
+
+    def evaluate(self, sizes: Mapping[str, int], *operands: Array) -> Array:
         """Its meaning, in NumPy."""
         raise NotImplementedError
 

@@ -1,0 +1,169 @@
+"""Loads and stores of a buffer's bits, each classed by how its offset moves along the lanes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from engine.codegen.lanes import Lane, at_lane, is_gathered, lane, lane_in, pattern, width_of, windows
+from engine.codegen.scope import Value
+from engine.codegen.types import memory_type, vector
+from engine.ir.index import Condition, Index, Size, Truth, ceil_div, maximum, minimum, stride
+from engine.ir.scalar import Scalar
+from engine.passes.address import Fetch
+
+if TYPE_CHECKING:
+    from engine.codegen.printer import Printer
+
+_UNROLLED_LANES = 4
+
+
+def load(printer: Printer, fetch: Fetch) -> Value:
+    width, dtype = width_of(fetch), fetch.memory.dtype
+    if width == 1:
+        pointer, offset = printer.pointer(fetch.memory), printer.index(fetch.offset)
+        element = Value(f"{pointer.name}[{offset.text}]", max(pointer.depth, offset.depth))
+        return _guarded(printer, element, fetch.guards, f"({memory_type(dtype)})0")
+    distances = pattern(fetch.offset, width)
+    if not any(lane_in(guard.slack.leaves) for guard in fetch.guards) and distances:
+        return _load_pattern(printer, fetch, distances, fetch.guards)
+    if (span := _Span.of(fetch)) is None or (width <= _UNROLLED_LANES and span.step != 1):
+        return lane_by_lane(printer, fetch, memory_type(dtype), lambda one: _load_one(printer, one))
+    some = span.call(printer, "load")
+    if distances is None:
+        return some
+    whole, test = _load_pattern(printer, fetch, distances, span.is_whole), printer.condition(*span.is_whole)
+    return Value(f"{test.text} ? {whole.text} : {some.text}", max(test.depth, whole.depth, some.depth))
+
+
+def store(printer: Printer, target: Fetch, bits: Value) -> None:
+    width, pointer = width_of(target), printer.pointer(target.memory, write=True)
+    span = _Span.of(target) if width > 1 else None
+    if width == 1:
+        with printer.when(*target.guards):
+            printer.line(f"{pointer.name}[{printer.index(target.offset).text}] = {bits.text};")
+    elif span and span.step == 1:
+        address, aligned = _address(printer, target, at_lane(target.offset, 0), width)
+        whole = f"*{address.text} = {bits.text};" if aligned else f"vstore{width}({bits.text}, 0, {address.text});"
+        if not target.guards:
+            printer.line(whole)
+            return
+        test, some = printer.condition(*span.is_whole), span.call(printer, "store", bits.text)
+        printer.line(f"if ({test.text}) {whole}")
+        printer.line(f"else {some.text};")
+    else:
+        for position in range(width):
+            if isinstance(one := printer.in_lane(target, position), Fetch):
+                store(printer, one, Value(f"{bits.text}.s{position:x}", bits.depth))
+
+
+def lane_by_lane(printer: Printer, node: Scalar, element: str, print_one: Callable[[Scalar], Value]) -> Value:
+    """Builds a vector from its lanes' own scalar values."""
+    width = width_of(node)
+    if width <= _UNROLLED_LANES:
+        parts = [print_one(printer.in_lane(node, position)) for position in range(width)]
+        return Value(f"({element}{width})({', '.join(part.text for part in parts)})", max(part.depth for part in parts))
+    lanes = printer.fresh("lanes")
+    printer.line(f"{element} {lanes}[{width}];")
+    with printer.loop("l", width) as position:
+        printer.line(f"{lanes}[{printer.index(position).text}] = {print_one(printer.in_lane(node, position)).text};")
+    return Value(f"vload{width}(0, {lanes})", printer.depth)
+
+
+def _load_one(printer: Printer, node: Scalar) -> Value:
+    return load(printer, node) if isinstance(node, Fetch) else Value("0", 0)
+
+
+def _guarded(printer: Printer, value: Value, guards: tuple[Truth, ...], zero: str) -> Value:
+    if all(guard is True for guard in guards):
+        return value
+    test = printer.condition(*guards)
+    return Value(f"({test.text} ? {value.text} : {zero})", max(test.depth, value.depth))
+
+
+def _address(printer: Printer, fetch: Fetch, offset: Index, width: int) -> tuple[Value, bool]:
+    """A pointer to an element, or if it is aligned, to a whole vector. GPUs move a vector at once only that way."""
+    pointer, at = printer.pointer(fetch.memory), printer.index(offset)
+    text = f"{pointer.name} + ({at.text})" if " " in at.text else f"{pointer.name} + {at.text}"
+    aligned = printer.target.family == "gpu" and width > 1 and offset % width == 0
+    if aligned:
+        text = f"({pointer.space} {memory_type(fetch.memory.dtype, width)}*)({text})"
+    return Value(text, max(pointer.depth, at.depth)), aligned
+
+
+def _load_pattern(printer: Printer, fetch: Fetch, distances: tuple[int, ...], guards: tuple[Truth, ...]) -> Value:
+    """Lanes at fixed distances: a few whole vectors and a shuffle, or failing that one load a lane."""
+    dtype, first = fetch.memory.dtype, at_lane(fetch.offset, 0)
+    width, starts = windows(distances)
+    if 2 * len(starts) > len(distances) or (printer.target.family == "gpu" and len(starts) > 1):
+        width, starts = 1, sorted(set(distances))
+
+    def window(start: int) -> Value:
+        if width == 1:
+            return load(printer, Fetch(fetch.memory, first + start, ()))
+        address, aligned = _address(printer, fetch, first + start, width)
+        return Value(f"*{address.text}" if aligned else f"vload{width}(0, {address.text})", address.depth)
+
+    result_type = memory_type(dtype, len(distances))
+    if distances == tuple(range(width)):
+        return _guarded(printer, window(0), guards, f"({result_type})0")
+    if width == 1:
+        parts = [window(distance) for distance in distances]
+    else:
+        kind = memory_type(dtype, width)
+        loaded = {start: printer.name(kind, _guarded(printer, window(start), guards, f"({kind})0")) for start in starts}
+        homes = [max(start for start in starts if start <= distance) for distance in distances]
+        parts = [Value(f"{loaded[home].text}.s{at - home:x}", loaded[home].depth) for at, home in zip(distances, homes)]
+    joined = Value(f"({result_type})({', '.join(part.text for part in parts)})", max(part.depth for part in parts))
+    return _guarded(printer, joined, guards, f"({result_type})0") if width == 1 else joined
+
+
+class _Span:
+    """An access at a constant stride, whose guards let through one run of lanes."""
+
+    def __init__(self, fetch: Fetch, step: Size, slopes: dict[Condition, int]) -> None:
+        self._fetch = fetch
+        self._slopes = slopes
+        self.step = step
+        self._width = width_of(fetch)
+        worst_lanes = [at_lane(guard.slack, 0 if slope > 0 else self._width - 1) for guard, slope in slopes.items()]
+        self.is_whole = tuple(slack >= 0 for slack in worst_lanes)
+
+    @classmethod
+    def of(cls, fetch: Fetch) -> _Span | None:
+        along = lane(width_of(fetch))
+        assert isinstance(along, Lane)
+        if any(map(is_gathered, fetch.indices)) or (step := stride(fetch.offset, along)) is None:
+            return None
+        slopes = {guard: slope for guard in fetch.guards if isinstance(slope := stride(guard.slack, along), int)}
+        return cls(fetch, step, slopes) if len(slopes) == len(fetch.guards) else None
+
+    def call(self, printer: Printer, verb: str, *bits: str) -> Value:
+        first: Index = 0
+        end: Index = self._width
+        for guard, slope in self._slopes.items():
+            slack = at_lane(guard.slack, 0)
+            if slope > 0:
+                first = maximum(first, ceil_div(-slack, slope))
+            else:
+                end = minimum(end, slack // -slope + 1 if slope else (slack + 1) * self._width)
+        address, _ = _address(printer, self._fetch, at_lane(self._fetch.offset, 0), 1)
+        arguments = [address, *map(printer.index, (self.step, first, end))]
+        text = f"{self._helper(printer, verb)}({', '.join([*[argument.text for argument in arguments], *bits])})"
+        return Value(text, max(argument.depth for argument in arguments))
+
+    def _helper(self, printer: Printer, verb: str) -> str:
+        element, width = memory_type(self._fetch.memory.dtype), self._width
+        space, whole = printer.pointer(self._fetch.memory).space, vector(element, width)
+        name, span = f"{verb}_some_{space}_{whole}", "long step, long first, long end"
+        if width <= _UNROLLED_LANES:
+            loop, qualifiers = f"for (int l = 0; l < {width}; l++) if (first <= l && l < end)", "inline"
+        else:
+            loop, qualifiers = "for (long l = first; l < end; l++)", "__attribute__((noinline))"
+        if verb == "load":
+            head = f"{whole} {name}({space} const {element}* p, {span})"
+            body = [f"{element} x[{width}] = {{0}};", f"{loop} x[l] = p[l * step];", f"return vload{width}(0, x);"]
+        else:
+            head = f"void {name}({space} {element}* p, {span}, {whole} bits)"
+            body = [f"{element} x[{width}];", f"vstore{width}(bits, 0, x);", f"{loop} p[l * step] = x[l];"]
+        return printer.helper("\n    ".join([f"{head} {{", *body]) + "\n}", qualifiers)

@@ -1,0 +1,58 @@
+"""float32 `exp`, `tanh` and `erf` for CPUs, where the runtimes' own are slow to run and to build.
+
+The coefficients are minimax fits for relative error. Each comparison is written so that NaN passes through.
+"""
+
+from functools import reduce
+from string import Template
+
+from engine.codegen.types import vector
+
+
+def _horner(x: str, coefficients: list[float]) -> str:
+    """Lowest degree first."""
+    highest, *rest = (f"(float$n)({coefficient!r}f)" for coefficient in reversed(coefficients))
+    return reduce(lambda text, coefficient: f"fma({text}, {x}, {coefficient})", rest, highest)
+
+
+def _saturating(limit: float, numerator: list[float], denominator: list[float]) -> str:
+    """An odd function that is 1 in float32 from `limit` on."""
+    return f"""
+    x = x > {limit}f ? (float$n)({limit}f) : x;
+    x = x < -{limit}f ? (float$n)(-{limit}f) : x;
+    const float$n square = x * x;
+    const float$n above = {_horner("square", numerator)};
+    const float$n below = {_horner("square", denominator)};
+    float$n y = x * above / below;
+    y = y > 1.0f ? (float$n)(1.0f) : y;
+    return y < -1.0f ? (float$n)(-1.0f) : y;"""
+
+
+_BODIES = {
+    # x = n ln 2 + r. Adding 1.5 * 2^23 rounds to n, and 2^n is applied in halves so that both ends of the range work.
+    "exp": f"""
+    const int$n vanishes = x < -104.0f;
+    x = x > 89.0f ? (float$n)(89.0f) : x;
+    x = vanishes ? (float$n)(0.0f) : x;
+    const float$n shifted = fma(x, (float$n)(1.44269502f), (float$n)(12582912.0f)), n = shifted - 12582912.0f;
+    const float$n r = fma(n, (float$n)(1.90465421e-9f), fma(n, (float$n)(-0.693147182f), x));
+    const float$n y = {_horner("r", [1.0, 1.0, 0.49999994, 0.166665211, 0.041668389, 0.00836873613, 0.00138145604])};
+    const uint$n whole = as_uint$n(shifted) << 23, part = as_uint$n(shifted) >> 1 << 23;
+    const float$n scaled = y * as_float$n(part + 0x3f800000u) * as_float$n(whole - part + 0x3f800000u);
+    return vanishes ? (float$n)(0.0f) : scaled;""",
+    "tanh": _saturating(
+        9.02,
+        [1.0, 0.133797184, 0.00349403429, 2.05834767e-05, 1.33190676e-08],
+        [1.0, 0.467130333, 0.025871072, 0.000328309252, 7.76201716e-07],
+    ),
+    "erf": _saturating(
+        3.92,
+        [1.12837911, 0.190407291, 0.0527488366, 0.00376565359, 0.000284883776, 2.05008382e-06],
+        [1.0, 0.502076805, 0.114109457, 0.0149692893, 0.00116254482, 3.80917372e-05],
+    ),
+}
+APPROXIMATED = frozenset(_BODIES)
+
+
+def approximation(op: str, width: int) -> str:
+    return Template(f"float$n {op}_{width}(float$n x) {{{_BODIES[op]}\n}}").substitute(n=vector("", width))

@@ -1,0 +1,123 @@
+"""The expression printer: one statement for each value, as a scalar or as a vector of lanes."""
+
+from engine.codegen import access
+from engine.codegen.approximations import APPROXIMATED, approximation
+from engine.codegen.functions import expand, spell
+from engine.codegen.lanes import Lane, Register, at_lane, is_gathered, lane_in, width_of
+from engine.codegen.scope import Scope, Value
+from engine.codegen.types import CODECS, INDEX, literal, memory_type, register_type, vector
+from engine.dtypes import BOOL, FLOAT32, INT64, DType
+from engine.ir.index import Atom, Index, atoms, stride
+from engine.ir.scalar import Apply, Const, Loaded, Position, Scalar, Test
+from engine.passes.address import Fetch, Placement
+from engine.plan import BAD_INDEX
+
+
+class Printer(Scope):
+    def value(self, node: Scalar, width: int = 1) -> Value:
+        """The name of `node`'s value. One that is the same in all lanes is repeated to `width`."""
+        value = self._known.get(node) or self.remember(node, self._print(node))
+        if width == 1 or lane_in(node.leaves):
+            return value
+        return Value(f"({register_type(node.dtype, width)})({'-' * (node.dtype is BOOL)}{value.text})", value.depth)
+
+    def store(self, target: Scalar, node: Scalar) -> None:
+        """Writes `node` to the element that `target` would read."""
+        if not isinstance(target, Fetch):
+            return  # it is never in range
+        dtype, width = target.memory.dtype, width_of(target)
+        if isinstance(node, Fetch) and dtype.widens_to and (node.memory.dtype, width_of(node)) == (dtype, width):
+            bits = access.load(self, node)
+        else:
+            bits = self._coded("encode", dtype, width, self.value(node, width))
+        access.store(self, target, bits if bits.text.isidentifier() else self.name(memory_type(dtype, width), bits))
+
+    def register(self, stem: str, initial: Scalar, width: int = 1) -> Register:
+        """A variable to assign to. Until its last assignment, read it through `current`."""
+        name = self.fresh(stem)
+        self.line(f"{register_type(initial.dtype, width)} {name} = {self.value(initial, width).text};")
+        return Register(name, initial.dtype, width, self.depth)
+
+    def current(self, register: Register) -> Register:
+        self._names["version"] += 1
+        return Register(register.text, register.dtype, register.width, self.depth, self._names["version"])
+
+    def assign(self, register: Register, node: Scalar) -> None:
+        is_direct = isinstance(node, Apply) and node not in self._known and width_of(node) == register.width
+        value = self._apply(node) if isinstance(node, Apply) and is_direct else self.value(node, register.width)
+        self.line(f"{register.text} = {value.text};")
+
+    def in_lane(self, node: Scalar, position: Index) -> Scalar:
+        """One lane of a load, a position or a test."""
+        found = lane_in(node.leaves)
+        assert found
+        placement = Placement({found: position})
+        for atom in (atom for index in node.indices for atom in atoms(index)):
+            if isinstance(atom, Loaded) and lane_in(atom.leaves):
+                placement.replace(atom.value, self.component(self.value(atom.value), INT64, position))
+        return placement(node)
+
+    def component(self, whole: Value, dtype: DType, position: Index) -> Register:
+        if isinstance(position, int):
+            return Register(f"{whole.text}.s{position:x}", dtype, 1, whole.depth)
+        at = self.index(position)
+        return Register(f"((private {register_type(dtype)}*)&{whole.text})[{at.text}]", dtype, 1, at.depth)
+
+    def _print(self, node: Scalar) -> Value:
+        width = width_of(node)
+        match node:
+            case Const():
+                return Value(literal(node), 0)
+            case Register(text, _, _, depth):
+                return Value(text, depth)
+            case Apply():
+                value = self._apply(node)
+            case Fetch(memory):
+                value = self._coded("decode", memory.dtype, width, access.load(self, node))
+            case Position(index) if width == 1:
+                value = self.index(index)
+            case Test(condition) if width == 1:
+                value = self.condition(condition)
+            case Position(index):
+                value = self._positions(node, index, width)
+            case Test(condition):
+                value = self.value(Position(condition.slack) >= 0)
+            case _:
+                raise AssertionError(f"the skeleton must compute a {type(node).__name__}")
+        return value if value.text.isidentifier() else self.name(register_type(node.dtype, width), value)
+
+    def _apply(self, node: Apply) -> Value:
+        width = width_of(node)
+        if (expanded := expand(node)) is not node:
+            return self.value(expanded, width)
+        operands = [self.value(argument, width) for argument in node.arguments]
+        texts, depth = [operand.text for operand in operands], max(operand.depth for operand in operands)
+        if node.op == "round":
+            return self._coded("decode", node.type, width, self._coded("encode", node.type, width, operands[0]))
+        if node.op in APPROXIMATED and node.dtype is FLOAT32 and self.target.family == "cpu":
+            return Value(f"{self.helper(approximation(node.op, width))}({texts[0]})", depth)
+        return Value(spell(node, texts, width), depth)
+
+    def _coded(self, direction: str, dtype: DType, width: int, value: Value) -> Value:
+        if dtype.name not in CODECS:
+            return value
+        function = self.helper(CODECS[dtype.name].functions(dtype, width)[direction])
+        return Value(f"{function}({value.text})", value.depth)
+
+    def _positions(self, node: Position, index: Index, width: int) -> Value:
+        step = None if is_gathered(index) else stride(index, Lane("lane", width))
+        if step is None:
+            return access.lane_by_lane(self, node, "long", lambda one: self.value(one))
+        first, each = self.named(at_lane(index, 0)), self.named(step)
+        ramp = f"({vector('long', width)})({', '.join(map(str, range(width)))})"
+        return Value(f"(long){first.text} + (long){each.text} * {ramp}", max(first.depth, each.depth))
+
+    def _atom(self, atom: Atom) -> Value:
+        if not isinstance(atom, Loaded):
+            return super()._atom(atom)
+        value, extent = self.value(atom.value), self.named(atom.extent)
+        text = f"clamp({value.text}, 0L, (long){extent.text} - 1)"
+        clamped = self.name(INDEX, Value(text, max(value.depth, extent.depth)), "at")
+        if atom.checked:
+            self.report(BAD_INDEX, f"{clamped.text} != {value.text}", clamped.depth)
+        return clamped

@@ -1,0 +1,93 @@
+"""Layouts: the order of each stored tensor's axes in memory.
+
+A convolution wants its input's channels last, a contraction leaves its columns last, and other results follow their
+largest operand. Inputs, outputs and constants are row-major.
+"""
+
+from collections.abc import Mapping, Set
+from typing import TypeAlias
+
+from engine.ir.guards import estimate
+from engine.ir.index import Var, bounds, leaves
+from engine.ir.program import Program, with_body
+from engine.ir.rewrite import Rewriter
+from engine.ir.scalar import Load, Scalar, loads, variables
+from engine.ir.tensor import Computed, Contract, Indices, Map, Opaque, Tensor, axes_of
+from engine.passes.fuse import Fused
+from engine.passes.loops import split_loops
+from engine.passes.nest import Nest
+from engine.passes.product import Product, choose_columns, nest_of, product_of
+
+Layouts: TypeAlias = Mapping[Tensor, tuple[int, ...]]
+"""Axes from the slowest to the fastest, for the tensors that are not row-major."""
+
+_FEW_CHANNELS = 8
+
+
+def _channel_axis(load: Load, product: Product) -> int | None:
+    """For a load through a sliding window, the axis that is summed over without sliding."""
+    depth = set(product.depth)
+    summed = [axis for axis, i in enumerate(load.index) if not depth.isdisjoint(leaves(i))]
+    plain = [axis for axis in summed if leaves(load.index[axis]).isdisjoint(product.rows)]
+    return plain[0] if len(plain) == 1 < len(summed) else None
+
+
+def _last(axes: list[int], rank: int) -> tuple[int, ...]:
+    return (*[axis for axis in range(rank) if axis not in axes], *axes)
+
+
+def stage_windows(program: Program) -> Program:
+    """Gives a convolution a padded copy of an input whose layout is not ours to choose, or whose channels are few."""
+    outputs = set(program.outputs.values())
+
+    def rule(tensor: Tensor, _: Set[Tensor]) -> Tensor:
+        if not isinstance(tensor, Contract):
+            return tensor
+        nest = choose_columns(split_loops(nest_of(tensor)), program.constants)
+        if not nest.columns or not isinstance(window := (product := product_of(nest)).left, Load):
+            return tensor
+        source, axis = window.tensor, _channel_axis(window, product)
+        if axis is None or window.children:
+            return tensor
+        if isinstance(source, Computed) and source not in outputs and estimate(source.shape[axis]) >= _FEW_CHANNELS:
+            return tensor
+        starts, ends = zip(*map(bounds, window.index))
+        shape = tuple(end - start + 1 for start, end in zip(starts, ends))
+        copy = Map(shape, source.dtype, source[[i + start for i, start in zip(axes_of(shape), starts)]])
+
+        def load(loaded: Tensor, index: Indices) -> Scalar:
+            return copy[[i - start for i, start in zip(index, starts)]] if loaded is source else loaded[index]
+
+        return with_body(tensor, Rewriter(load=load)(tensor.body))
+
+    return program.rewrite(rule)
+
+
+def choose_layouts(kernels: list[Fused], row_major: Set[Tensor]) -> Layouts:
+    nests = [kernel.work for kernel in kernels if isinstance(kernel.work, Nest)]
+    fixed = {*row_major, *[x for kernel in kernels if isinstance(kernel.work, Opaque) for x in kernel.work.operands]}
+    layouts: dict[Tensor, tuple[int, ...]] = {}
+    for product in [product_of(nest) for nest in nests if nest.columns]:
+        for load in loads(product.left):
+            axis = _channel_axis(load, product)
+            if axis is not None and isinstance(load.tensor, Computed) and load.tensor not in fixed:
+                layouts.setdefault(load.tensor, _last([axis], load.tensor.rank))
+    for nest in nests:
+        fastest = set(nest.columns) or _inherited(nest, layouts)
+        for store in nest.stores:
+            target = store.target
+            assert isinstance(target, Load)
+            axes = [axis for axis, i in enumerate(target.index) if not fastest.isdisjoint(leaves(i))]
+            order = _last(axes, target.tensor.rank)
+            if target.tensor not in fixed and order != tuple(sorted(order)):
+                layouts.setdefault(target.tensor, order)
+    return layouts
+
+
+def _inherited(nest: Nest, layouts: Layouts) -> set[Var]:
+    """The loops that run along the fastest axis of the largest operand, if that has a layout."""
+    operands = loads(*[store.value for store in nest.stores])
+    largest = max(operands, key=lambda load: (estimate(load.tensor.size), load.tensor in layouts), default=None)
+    if largest is None or largest.tensor not in layouts:
+        return set()
+    return set(variables(largest.index[layouts[largest.tensor][-1]]))
