@@ -1,0 +1,1 @@
+"""Times Fusewire beside its peers. `python -m benchmarks --help` says how."""
