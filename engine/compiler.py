@@ -1,8 +1,12 @@
 """The compiler from end to end: a graph and one run's shapes in, a plan out."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
-from engine.assembly import Assembly
+from engine.assembly.calls import Binder, Call
+from engine.assembly.merging import merge_launches
+from engine.assembly.setup import split_off_setup
+from engine.assembly.steps import StepWriter
 from engine.codegen.routine import Stage
 from engine.codegen.skeletons import write_algorithm, write_nest
 from engine.graph.model import Graph
@@ -11,6 +15,7 @@ from engine.ir.program import Program
 from engine.ir.tensor import Computed, Copy, Opaque, Tensor
 from engine.lowering.graph import Example, lower
 from engine.passes.address import Addressing
+from engine.passes.attention import ATTENDING_FAMILIES, rewrite_attention
 from engine.passes.fuse import Fused, fuse
 from engine.passes.layout import choose_layouts, stage_windows
 from engine.passes.loops import split_loops
@@ -25,33 +30,31 @@ from engine.plan import Options, Plan, Target
 def compile_plan(graph: Graph, example: Example, options: Options, target: Target) -> Plan:
     lowered = lower(graph, example, fuse=options.fuse)
     with lowered.assumptions.active():
-        program = inline_movement(lowered.program)
-        program = stage_windows(split_long_reductions(program, target))
-        program = _with_own_outputs(program)
-        kernels = _kernels(program, options, target)
-        layouts = choose_layouts(kernels, set(program.outputs.values()))
-
-        assembly = Assembly(program, [node.op for node in graph.nodes], target)
-        written: dict[Nest, list[Stage]] = {}
-        for kernel in kernels:
-            addressing = Addressing(layouts, program.constants)
-            if isinstance(kernel.work, Opaque):
-                memories = {tensor: addressing.memory(tensor) for tensor in (*kernel.work.operands, kernel.work)}
-                stages = write_algorithm(kernel.work, memories, target)
-            else:
-                nest = addressing.nest(kernel.work)
-                stages = written[nest] = written.get(nest) or write_nest(nest, target, options)
-            assembly.add(kernel, stages, addressing.memories)
-        buffers, sources, setup, steps = assembly.finish(merge=options.fuse)
+        program = optimise(lowered.program, options, target)
+        binder = Binder(program)
+        setup, calls = split_off_setup(list(_calls(program, binder, options, target)))
+        launches = merge_launches(calls, target) if options.fuse else [[call] for call in calls]
+    writer = StepWriter([node.op for node in graph.nodes], binder.outputs)
+    setup_steps, steps = writer.steps([[call] for call in setup]), writer.steps(launches)
     return Plan(
         {name: [n if isinstance(n, int) else str(n) for n in shape] for name, shape in lowered.signature.items()},
         {name: array.tobytes() for name, array in lowered.pinned.items()},
         [formula(guard.slack) for guard in lowered.assumptions.guards],
-        buffers,
-        sources,
-        setup,
+        writer.buffers,
+        writer.kernels,
+        setup_steps,
         steps,
     )
+
+
+def optimise(program: Program, options: Options, target: Target) -> Program:
+    """The passes from tensors to tensors."""
+    program = inline_movement(program)
+    if options.fuse and target.family in ATTENDING_FAMILIES:
+        program = rewrite_attention(program)
+    program = split_long_reductions(program, target)
+    program = stage_windows(program)
+    return _with_own_outputs(program)
 
 
 def _with_own_outputs(program: Program) -> Program:
@@ -64,13 +67,26 @@ def _with_own_outputs(program: Program) -> Program:
 
 
 def _kernels(program: Program, options: Options, target: Target) -> list[Fused]:
-    def tiled(kernel: Fused) -> Fused:
-        if not isinstance(kernel.work, Nest):
-            return kernel
-        nest = choose_columns(split := split_loops(kernel.work), program.constants)
-        return replace(kernel, work=nest) if nest.columns or split is kernel.work else kernel
-
-    kernels = [tiled(kernel) for kernel in fuse(program, target)]
+    kernels = fuse(program, target)
     if options.fuse:
         kernels = join_siblings(kernels, set(program.outputs.values()), program.constants)
-    return [replace(k, work=split_loops(k.work)) if isinstance(k.work, Nest) else k for k in kernels]
+    return [
+        replace(kernel, work=choose_columns(split_loops(kernel.work), program.constants))
+        if isinstance(kernel.work, Nest)
+        else kernel
+        for kernel in kernels
+    ]
+
+
+def _calls(program: Program, binder: Binder, options: Options, target: Target) -> Iterator[Call]:
+    kernels = _kernels(program, options, target)
+    layouts = choose_layouts(kernels, set(program.outputs.values()))
+    written: dict[Nest, list[Stage]] = {}
+    for kernel in kernels:
+        addressing = Addressing(layouts, program.constants)
+        if isinstance(work := kernel.work, Opaque):
+            stages = write_algorithm(work, {x: addressing.memory(x) for x in (*work.operands, work)}, target)
+        else:
+            nest = addressing.nest(work)
+            stages = written[nest] = written.get(nest) or write_nest(nest, target, options)
+        yield from binder.calls(kernel, stages, addressing.memories)

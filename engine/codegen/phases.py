@@ -7,11 +7,12 @@ from engine.codegen.lanes import Register
 from engine.codegen.printer import Printer
 from engine.ir.functions import identity
 from engine.ir.guards import estimate
-from engine.ir.index import Var, stride
+from engine.ir.index import Index, Var, stride, unflatten
+from engine.ir.rewrite import binding
 from engine.ir.scalar import Operand, Reduction, Scalar, all_of, apply, const, walk, where
 from engine.passes.address import Fetch, Placement
 from engine.passes.loops import without_loaded
-from engine.passes.nest import Store
+from engine.passes.nest import Nest, Store
 
 _FAR = 1 << 40
 
@@ -76,3 +77,12 @@ def slowest_first(loops: Iterable[Var], accesses: Sequence[Fetch]) -> list[Var]:
         return sorted(steps) or [_FAR]
 
     return sorted(loops, key=reach, reverse=True)
+
+
+def in_store_order(nest: Nest, loops: Iterable[Var]) -> list[Var]:
+    return slowest_first(loops, fetches(nest.stores[0].target)[-1:])
+
+
+def spread(loops: Sequence[Var], position: Index) -> dict[Var, Index]:
+    """The values of some loops at one position of them all, flattened."""
+    return binding(loops, unflatten(position, [var.extent for var in loops]))

@@ -33,7 +33,8 @@ def register_type(dtype: DType, width: int = 1) -> str:
 
 
 def memory_type(dtype: DType, width: int = 1) -> str:
-    return "u" + signed(dtype.itemsize, width) if dtype.name in CODECS else register_type(dtype, width)
+    is_coded = dtype.name in CODECS or dtype.is_narrow
+    return "u" + signed(dtype.itemsize, width) if is_coded else register_type(dtype, width)
 
 
 def literal(node: Const) -> str:

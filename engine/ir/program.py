@@ -58,7 +58,7 @@ class Program:
 def with_body(tensor: Tensor, body: Scalar) -> Tensor:
     """A tensor of the same shape and type with another definition."""
     if isinstance(body, Reduction):
-        return (Contract if body.op == "dot" else Reduce)(tensor.shape, tensor.dtype, body)
+        return (Contract if len(body.arguments) == 2 else Reduce)(tensor.shape, tensor.dtype, body)
     return tabulate(tensor.shape, lambda _: body, tensor.dtype)
 
 

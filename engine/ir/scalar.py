@@ -222,7 +222,11 @@ class Apply(Scalar):
 
 @dataclass(frozen=True, eq=False)
 class Reduction(Scalar):
-    """One argument folded over `axes` with add, mul, max or min; or with `dot`, the sum of two arguments' products."""
+    """One argument folded over `axes` with add, mul, max or min; or with `dot`, the sum of two arguments' products.
+
+    A pass may also make `attend`: the second argument weighted by the softmax of the first. `attend_or_zero` gives 0
+    where that softmax is NaN.
+    """
 
     op: str
     axes: tuple[Var, ...]
@@ -231,6 +235,10 @@ class Reduction(Scalar):
     @property
     def dtype(self) -> DType:
         return self.arguments[0].dtype
+
+    @property
+    def attends(self) -> bool:
+        return self.op.startswith("attend")
 
     @property
     def operands(self) -> tuple[Scalar, ...]:

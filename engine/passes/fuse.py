@@ -13,6 +13,7 @@ from engine.ir.index import atoms
 from engine.ir.program import Program
 from engine.ir.scalar import Loaded, loads, variables, walk
 from engine.ir.tensor import Computed, Map, Opaque, Tensor
+from engine.passes.attention import is_score_product
 from engine.passes.group import Group, Read
 from engine.passes.loops import covers, find_split, visits_once
 from engine.passes.nest import Nest, cost, trips
@@ -37,6 +38,7 @@ class Fused:
     members: tuple[Tensor, ...]
     reason: str
     """Why its result is stored."""
+    tiled: bool = False
 
 
 @dataclass(frozen=True)
@@ -99,7 +101,7 @@ class _Fusion:
         return [
             Fused(work, (work,), reason)
             if isinstance(work, Opaque)
-            else Fused(work.nest(), tuple(work.members), reason)
+            else Fused(work.nest(), tuple(work.members), reason, work.tiled)
             for work, reason in reversed(kernels)
         ]
 
@@ -123,7 +125,7 @@ class _Fusion:
         (read,) = group.reads[tensor].values()
         if len(variables(read.load)) < len(read.loops):
             group.set_rows(tuple(variables(read.load)))
-        group.absorb(tensor, [read], store=store, tiled=tiled)
+        group.absorb(tensor, [read], store=store, tiled=tiled or (read.score and not isinstance(tensor, Map)))
         return [group]
 
     def _is_cheap_to_repeat(self, tensor: Computed, readers: list[Group]) -> bool:
@@ -160,6 +162,9 @@ class _Fusion:
         if read.masked or not (covers if store else visits_once)(read.load, loops):
             return "the next kernel does not read each element once"
         is_broadcast = len(loops) < len(read.loops)
+        if read.score:
+            fits = isinstance(tensor, Map) or (group.keys and is_score_product(tensor, read.load, group.keys))
+            return None if fits and not (store or is_broadcast) else "attention reads it, and can't compute it"
         if isinstance(tensor, Map) and not is_broadcast:
             return None
         if not self._chains[tensor].reduced and loops != group.outer:

@@ -19,6 +19,8 @@ class Read:
     """Whether it may be evaluated at indices whose result a pad or a concat throws away."""
     operand: bool = False
     """Whether it feeds a tiled contraction, which reads it many times."""
+    score: bool = False
+    """Whether it is part of attention's scores."""
 
 
 class Group:
@@ -30,6 +32,8 @@ class Group:
         self.outer: tuple[Var, ...] | None = None
         """The loops that tell one row from another, once a member needs rows."""
         self.tiled = False
+        self.keys: tuple[Var, ...] = ()
+        """Attention's own loop, until the product of its scores has been taken in."""
         self._definitions: dict[Scalar, Scalar] = {}
         self._stored: list[Scalar] = []
         self._inner: tuple[Var, ...] = ()
@@ -59,29 +63,40 @@ class Group:
         self.reads.pop(tensor, None)
         self.tiled |= tiled
         for read in reads:
-            loops = read.loops
             if isinstance(body := tensor.body, Reduction):
                 self.set_rows(tuple(variables(read.load)))
-                value = inline(tensor, read.load.index, self._loop_for(body))
-                loops = (*variables(read.load), *(value.axes if isinstance(value, Reduction) else ()))
+                value = inline(tensor, read.load.index, self._loop_for(body, nested=read.score))
+                self._read_reduction(value, read, tiled=tiled)
             else:
                 value = inline(tensor, read.load.index)
+                self._read(value, read)
             self._definitions[read.load] = value
-            for load in loads(value):
-                masked = read.masked or bool(load.guards)
-                self._add(Read(load, loops, masked, tiled))
         if store:
             self._stored.append(reads[0].load)
+
+    def _read_reduction(self, value: Scalar, read: Read, *, tiled: bool) -> None:
+        assert isinstance(value, Reduction)
+        self.keys = value.axes if value.attends else ()
+        for position, argument in enumerate(value.arguments):
+            if value.attends and position == 0:
+                self._read(argument, Read(read.load, tuple(variables(argument)), score=True))
+            else:
+                self._read(argument, Read(read.load, (*variables(read.load), *value.axes), operand=tiled))
+
+    def _read(self, value: Scalar, setting: Read) -> None:
+        for load in loads(value):
+            self._add(replace(setting, load=load, masked=setting.masked or bool(load.guards)))
 
     def _add(self, read: Read) -> None:
         known = self.reads.setdefault(read.load.tensor, {})
         first = known.get(read.load, read)
-        known[read.load] = replace(first, masked=first.masked or read.masked, operand=first.operand or read.operand)
+        flags = {flag: getattr(first, flag) or getattr(read, flag) for flag in ("masked", "operand", "score")}
+        known[read.load] = replace(first, **flags)
 
-    def _loop_for(self, body: Reduction) -> dict[Var, Index]:
+    def _loop_for(self, body: Reduction, *, nested: bool) -> dict[Var, Index]:
         """Runs a reduction over the row's own variables where it can, so that phases share their loads."""
         self._inner = self._inner or body.axes
-        if trips(self._inner) != trips(body.axes):
+        if nested or trips(self._inner) != trips(body.axes):
             return {axis: Var(f"{axis.name}r{len(self)}", axis.extent) for axis in body.axes}
         position = flatten(self._inner, [var.extent for var in self._inner])
         return binding(body.axes, unflatten(position, [axis.extent for axis in body.axes]))

@@ -40,7 +40,7 @@ def _operands(reduction: Reduction) -> tuple[Scalar, ...]:
 
 
 def _views(nest: Nest) -> list[Product]:
-    if len(nest.reductions) != 1 or any(nest.inner(store) for store in nest.stores):
+    if len(nest.reductions) != 1 or nest.reductions[0].attends or any(nest.inner(store) for store in nest.stores):
         return []
     (reduction,) = nest.reductions
     operands = _operands(reduction)
@@ -81,7 +81,8 @@ def choose_columns(nest: Nest, constants: Set[Tensor]) -> Nest:
 def is_tiled(tensor: Tensor, constants: Set[Tensor]) -> bool:
     if not isinstance(tensor, Contract):
         return False
-    return bool(choose_columns(split_loops(nest_of(tensor)), constants).columns)
+    attends = isinstance(tensor.body, Reduction) and tensor.body.attends
+    return attends or bool(choose_columns(split_loops(nest_of(tensor)), constants).columns)
 
 
 def nest_of(tensor: Computed) -> Nest:

@@ -33,8 +33,8 @@ def join_siblings(kernels: list[Fused], outputs: set[Tensor], constants: set[Ten
         for position in reversed(range(max(0, len(joined) - _LOOK_BACK), len(joined))):
             earlier = joined[position]
             is_related = not needs.isdisjoint(set(touched(earlier.work)) - constants)
-            if is_related and (nest := _join(earlier.work, kernel.work)):
-                joined[position] = Fused(nest, earlier.members + kernel.members, kernel.reason)
+            if is_related and (nest := _join(earlier, kernel)):
+                joined[position] = Fused(nest, earlier.members + kernel.members, kernel.reason, earlier.tiled)
                 break
             if not needs.isdisjoint(written(earlier.work)):
                 joined.append(kernel)
@@ -44,12 +44,13 @@ def join_siblings(kernels: list[Fused], outputs: set[Tensor], constants: set[Ten
     return _without_unread_stores(joined, outputs)
 
 
-def _join(first: Nest | Opaque, second: Nest | Opaque) -> Nest | None:
-    if isinstance(first, Opaque) or isinstance(second, Opaque) or second.columns:
+def _join(earlier: Fused, later: Fused) -> Nest | None:
+    first, second = earlier.work, later.work
+    if isinstance(first, Opaque) or isinstance(second, Opaque) or later.tiled:
         return None
     if len(first.scalars) + len(second.scalars) > _MAX_SCALARS:
         return None
-    if len({*touched(first), *touched(second)}) > _MAX_BUFFERS or (first.columns and second.phases):
+    if len({*touched(first), *touched(second)}) > _MAX_BUFFERS or (earlier.tiled and second.phases):
         return None
     if first.outer == second.outer or (not second.phases and second.outer in _full_loops(first)):
         outer = first.outer
@@ -65,7 +66,7 @@ def _join(first: Nest | Opaque, second: Nest | Opaque) -> Nest | None:
     for load in shared:
         forward.replace(load, values[load])
     stores = tuple(Store(store.target, forward(store.value)) for store in second.stores)
-    return Nest(outer, first.stores + stores, first.columns)
+    return Nest(outer, first.stores + stores)
 
 
 def _full_loops(nest: Nest) -> list[tuple[object, ...]]:

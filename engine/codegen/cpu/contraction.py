@@ -9,7 +9,7 @@ from engine.codegen.cpu.tiles import Tile, block_tiles, choose_tile
 from engine.codegen.cpu.work import item_count, own_units
 from engine.codegen.lanes import Register, lane
 from engine.codegen.packing import in_panels
-from engine.codegen.phases import accumulate, fetches, neutral, placed, replaced, slowest_first
+from engine.codegen.phases import accumulate, fetches, in_store_order, neutral, placed, replaced, slowest_first, spread
 from engine.codegen.printer import Printer
 from engine.codegen.routine import Routine, Stage
 from engine.ir.guards import estimate
@@ -29,7 +29,7 @@ _UNPACKED_BYTES = 32 * 1024
 def contraction(nest: Nest, target: Target) -> list[Stage]:
     product = product_of(nest)
     tile = choose_tile(trips(product.rows), trips(product.columns), product.reduction.dtype, target)
-    columns = _in_store_order(nest, product.columns)
+    columns = in_store_order(nest, product.columns)
     stages: list[Stage] = []
     packing = Placement()
     for fetch in fetches(product.right):
@@ -43,10 +43,6 @@ def contraction(nest: Nest, target: Target) -> list[Stage]:
     writer = _Contraction(merge_loops(nest, Placement), tile, target)
     routine = writer.write()
     return [*stages, *[rows(_zeros(memory), target) for memory in writer.zeros.values()], (routine,)]
-
-
-def _in_store_order(nest: Nest, loops: tuple[Var, ...]) -> list[Var]:
-    return slowest_first(loops, fetches(nest.stores[0].target)[-1:])
 
 
 def _depth_order(product: Product) -> list[Var]:
@@ -70,18 +66,14 @@ def _zeros(memory: Memory) -> Nest:
     return Nest((at,), (Store(memory.at(at), const(0, memory.dtype)),))
 
 
-def spread(loops: list[Var], position: Index) -> dict[Var, Index]:
-    return binding(loops, unflatten(position, [var.extent for var in loops]))
-
-
 class _Contraction:
     def __init__(self, nest: Nest, tile: Tile, target: Target) -> None:
         self._nest = nest
         self._product = product = product_of(nest)
         self._tile = tile
         self._printer = Printer(target)
-        self._rows = _in_store_order(nest, product.rows)
-        self._columns = _in_store_order(nest, product.columns)
+        self._rows = in_store_order(nest, product.rows)
+        self._columns = in_store_order(nest, product.columns)
         self.zeros: dict[Memory, Memory] = {}
         """For each operand with padding, the zeros that a row in the padding reads instead."""
 
@@ -100,7 +92,7 @@ class _Contraction:
             batch, which, panel, within = (printer.variable("i", *pair) for pair in zip(shape, unflatten(unit, shape)))
             with printer.when(most == 1 or which * block + within < tiles):
                 top = printer.variable("tile", tiles, which * block + within) * tile.rows
-                at = spread(_in_store_order(self._nest, product.batch), batch)
+                at = spread(in_store_order(self._nest, product.batch), batch)
                 top, tile_rows = self._tile_rows(top, height)
                 totals = self._multiply(at, tile_rows, panel)
                 self._finish(at, totals, top, panel)

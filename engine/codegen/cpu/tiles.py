@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from engine.codegen.cpu.vectors import native_width
+from engine.codegen.cpu.vectors import native_width, register_count
 from engine.codegen.lanes import floor_power_of_two
 from engine.dtypes import DType
 from engine.ir.guards import estimate
@@ -37,12 +37,11 @@ class Tile:
 def choose_tile(rows: Size, columns: Size, dtype: DType, target: Target) -> Tile:
     width = native_width(target) * 4 // max(4, dtype.itemsize)
     width = min(width, floor_power_of_two(2 * estimate(columns) - 1))
-    registers = 16 if target.vector_bytes == 32 else 32
     tiles = [
         Tile(height, vectors, width)
         for vectors in range(1, 9)
         for height in range(1, _MAX_ROWS + 1)
-        if height * vectors + (vectors if height > 1 else 0) + 2 <= registers
+        if height * vectors + (vectors if height > 1 else 0) + 2 <= register_count(target)
     ]
 
     def time(tile: Tile) -> float:

@@ -5,13 +5,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from engine.codegen.lanes import floor_power_of_two, is_gathered, lane, lane_in, pattern, windows
+from engine.codegen.phases import placed
 from engine.codegen.printer import Printer
 from engine.ir.guards import estimate
-from engine.ir.index import Index, Size, Truth, Var, ceil_div, leaves, stride, unflatten
+from engine.ir.index import Index, Size, Truth, Var, ceil_div, flatten, leaves, stride, unflatten
 from engine.ir.rewrite import binding
 from engine.ir.scalar import Scalar
 from engine.passes.address import Fetch, Placement
-from engine.passes.nest import cost, outside_reductions, trips
+from engine.passes.nest import Store, cost, outside_reductions, trips
 from engine.plan import Target
 
 _MAX_PERIOD = 9
@@ -44,6 +45,10 @@ class Vectors:
         return trips(self.loops) // (self.width * self.unroll)
 
     @property
+    def position(self) -> Index:
+        return flatten(self.loops, [var.extent for var in self.loops])
+
+    @property
     def has_tail(self) -> bool:
         return trips(self.loops) != self.steps * self.width * self.unroll
 
@@ -72,6 +77,13 @@ class Vectors:
         if self.has_tail:
             self.tail(printer, body)
 
+    def store(self, printer: Printer, stores: Sequence[Store], at: Mapping[Var, Index]) -> None:
+        def body(pieces: list[Piece]) -> None:
+            for store in [store for piece in pieces for store in placed(stores, piece.placement(at))]:
+                printer.store(store.target, store.value)
+
+        self.walk(printer, body)
+
     def unrolled(self, times: int) -> "Vectors":
         """Takes up to `times` vectors a step, where that leaves no long tail."""
         vectors = ceil_div(trips(self.loops), self.width)
@@ -83,6 +95,11 @@ class Vectors:
 
 def native_width(target: Target) -> int:
     return min(16, target.vector_bytes // 4)
+
+
+def register_count(target: Target) -> int:
+    """AVX2 has 16 vector registers, and AVX-512 and NEON have 32."""
+    return 16 if target.vector_bytes == 32 else 32
 
 
 def candidates(loops: Sequence[Var], anchor: Fetch | None, target: Target) -> list[Vectors]:
