@@ -2,10 +2,10 @@
 
 import secrets
 import threading
-import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from time import monotonic
 
 from engine.dtypes import Array
 from engine.errors import Conflict, ContextNotFound, LimitExceeded, TensorNotFound, quoted, suggestion
@@ -32,14 +32,14 @@ class Context:
         self._limits = limits
         self._lock = threading.RLock()
         self._users = 0
-        self._used_at = time.monotonic()
+        self._used_at = monotonic()
 
     @property
     def expires_in_s(self) -> float:
-        return self._limits.context_idle_s - (0 if self._users else time.monotonic() - self._used_at)
+        return self._limits.context_idle_s - (0 if self._users else monotonic() - self._used_at)
 
     def touch(self) -> None:
-        self._used_at = time.monotonic()
+        self._used_at = monotonic()
 
     def tensor(self, name: str) -> DeviceTensor:
         tensors = self.tensors

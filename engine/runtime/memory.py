@@ -3,9 +3,11 @@
 Copies are only enqueued. What they need stays in a list, `held`, which the caller keeps until it has waited.
 """
 
+import ctypes
 from abc import ABC, abstractmethod
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar, TypeAlias, cast
 
 import numpy as np
 import pyopencl as cl
@@ -23,6 +25,8 @@ STAGE_BYTES = 32 << 10
 ALIGNMENT = 128
 HUGE_PAGE = 2 << 20
 PIECE_BYTES = 1 << 20
+
+Argument: TypeAlias = "cl.Buffer | cl.SVM[Any]"
 
 _IN_PLACE = cl.mem_flags.USE_HOST_PTR
 _READ_IN_PLACE = cl.mem_flags.USE_HOST_PTR | cl.mem_flags.READ_ONLY
@@ -82,8 +86,8 @@ class Memory(ABC):
         """A copy of the array."""
 
     @abstractmethod
-    def send(self, array: Array, held: list[object]) -> cl.Buffer:
-        """A buffer with the array's bytes, for one run."""
+    def send(self, array: Array, held: list[object]) -> Argument:
+        """A kernel argument with the array's bytes, for one run."""
 
     @abstractmethod
     def fetch(self, lease: Lease, shape: tuple[int, ...], dtype: np.dtype[Any], held: list[object]) -> Array:
@@ -94,6 +98,13 @@ class SharedMemory(Memory):
     """For a CPU, whose kernels work on the host's arrays where they lie."""
 
     shared = True
+
+    def __init__(self, queue: cl.CommandQueue, ledger: Ledger) -> None:
+        super().__init__(queue, ledger)
+        self._takes_pointers = False
+        """Intel's runtime copies an array to make a buffer of it, unless it is aligned. A pointer is used as it is."""
+        with suppress(cl.Error):  # OpenCL 1.2 doesn't know the question
+            self._takes_pointers = bool(queue.device.svm_capabilities & cl.device_svm_capabilities.FINE_GRAIN_SYSTEM)
 
     def allocate(self, nbytes: int) -> Block:
         charge = self._charge(self.ledger, nbytes)
@@ -109,7 +120,7 @@ class SharedMemory(Memory):
 
     def constant(self, array: Array) -> Block:
         data = _bytes_of(array)
-        if data.ctypes.data % 64 == 0:
+        if data.ctypes.data % ALIGNMENT == 0:
             return Block(cl.Buffer(self.context, _READ_IN_PLACE, 0, data), data, self._charge(self.ledger, data.size))
         block = self.allocate(data.size)
         assert block.host is not None
@@ -121,13 +132,17 @@ class SharedMemory(Memory):
         lease.array(array.shape, array.dtype)[...] = array
         return lease
 
-    def send(self, array: Array, held: list[object]) -> cl.Buffer:
+    def send(self, array: Array, held: list[object]) -> Argument:
         flags = array.flags
-        if flags.c_contiguous and flags.aligned:
-            held.append(buffer := cl.Buffer(self.context, _READ_IN_PLACE, 0, array))
-            return buffer
-        held.append(lease := self.store(array, held))
-        return lease.buffer
+        if not (flags.c_contiguous and flags.aligned):
+            held.append(lease := self.store(array, held))
+            return lease.buffer
+        if self._takes_pointers:
+            # pyopencl asks for writable memory, though no kernel writes an input.
+            first: Any = array if flags.writeable else ctypes.c_char.from_address(array.ctypes.data)
+            return cl.SVM(first)
+        held.append(buffer := cl.Buffer(self.context, _READ_IN_PLACE, 0, array))
+        return buffer
 
     def fetch(self, lease: Lease, shape: tuple[int, ...], dtype: np.dtype[Any], held: list[object]) -> Array:
         return lease.array(shape, dtype)
@@ -175,7 +190,7 @@ class SeparateMemory(Memory):
             held.append(self.push(lease.buffer, piece, start))
         return lease
 
-    def send(self, array: Array, held: list[object]) -> cl.Buffer:
+    def send(self, array: Array, held: list[object]) -> Argument:
         held.append(lease := self.store(array, held))
         return lease.buffer
 
