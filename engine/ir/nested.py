@@ -15,7 +15,6 @@ from engine.ir.formula import evaluate, formula
 from engine.ir.functions import identity
 from engine.ir.index import Index, Shape, Size, Symbol, flatten, product, total
 from engine.ir.interpreter import interpret
-from engine.ir.program import over
 from engine.ir.rewrite import Rewriter, inline
 from engine.ir.scalar import Load, Reduction, Scalar, all_of, where
 from engine.ir.tensor import Computed, Contract, Indices, Input, Map, Opaque, Tensor, fold, in_order, tabulate
@@ -38,7 +37,9 @@ def _enclose(
     operands = (*first, *read)
     new: dict[Tensor, Tensor] = dict(zip(read, placeholders(operands)[len(first) :]))
     for tensor in inner:
-        new[tensor] = over(tensor, new)
+        assert isinstance(tensor, Computed)
+        body = Rewriter(load=lambda source, index: new.get(source, source)[index])(tensor.body)
+        new[tensor] = type(tensor)(tensor.shape, tensor.dtype, body)
     return operands, tuple(new.get(root, root) for root in roots)
 
 
@@ -134,9 +135,9 @@ def recur(steps: Size, initial: Sequence[Tensor], step: Step) -> tuple[list[Tens
 class Ragged(Opaque):
     """A reduction whose extents differ from one element to the next. They don't vary along the last axis."""
 
-    reduction: Tensor
+    reduction: Computed
     """Its extents are the symbols `trips(axis)`, and its terms are neutral past each element's own counts."""
-    counts: tuple[Tensor, ...]
+    counts: tuple[Computed, ...]
     most_terms: Size
     """A bound on the terms of all elements together, whatever the data."""
 
@@ -171,6 +172,7 @@ def ragged_fold(
     reduction = fold(op, shape, [trips(axis) for axis in range(len(counts))], term)
     if reduction.size == 0:
         return reduction
-    roots = [reduction, *(tabulate(shape, count) for count in counts)]
+    roots = [reduction, *(Map(shape, INT64, count(reduction.axes)) for count in counts)]
     operands, enclosed = _enclose(roots, roots)
-    return Ragged(shape, reduction.dtype, operands, enclosed[0], enclosed[1:], most_terms)
+    first, *rest = [tensor for tensor in enclosed if isinstance(tensor, Computed)]
+    return Ragged(shape, reduction.dtype, operands, first, tuple(rest), most_terms)
