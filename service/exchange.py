@@ -1,0 +1,148 @@
+"""One request: its headers and its body, read once and within the limits."""
+
+import asyncio
+import zlib
+from collections.abc import AsyncIterator, Callable
+from typing import Annotated
+
+import numpy as np
+from fastapi import Depends, Request
+from starlette.types import Receive, Scope
+
+from engine.errors import quoted
+from service.errors import ClientGone, MalformedBody, past_limit
+from service.state import Service
+
+ALIGNMENT = 128
+INFLATE_BYTES = 1 << 20
+
+
+class Exchange:
+    """What a route sees. It costs a tenth of Starlette's `Request`."""
+
+    __slots__ = ("_counted", "_held", "_receive", "headers", "may_store", "query", "service")
+
+    def __init__(self, service: Service, scope: Scope, receive: Receive) -> None:
+        self.service = service
+        self.headers: dict[bytes, bytes] = dict(scope["headers"])
+        self.query: bytes = scope["query_string"]
+        self.may_store = False
+        self._receive = receive
+        self._held = 0
+        self._counted = 0
+
+    @property
+    def content_type(self) -> str:
+        return self.headers.get(b"content-type", b"").partition(b";")[0].strip().lower().decode("latin-1")
+
+    async def body(self, setting: str = "max_json_bytes") -> bytes:
+        """The whole body, which may be as long as `setting` allows."""
+        first, more = await self._begin(setting)
+        if more or b"content-encoding" in self.headers:
+            first = b"".join([chunk async for chunk in self._chunks(first, more, setting)])
+        self._take_place()
+        return first
+
+    async def aligned_body(self, start_of_data: Callable[[bytes], int]) -> memoryview:
+        """The body, copied once, to where its tensor data is aligned. That lies where its first bytes say."""
+        if b"content-length" not in self.headers or b"content-encoding" in self.headers:
+            return memoryview(await self.body("max_body_bytes"))
+        first, more = await self._begin("max_body_bytes")
+        length = int(self.headers[b"content-length"])
+        memory = np.empty(length + ALIGNMENT, np.uint8)
+        skip = -(memory.ctypes.data + start_of_data(first)) % ALIGNMENT
+        body = memory.data[skip : skip + length]
+        done = 0
+        async for chunk in self._chunks(first, more, "max_body_bytes"):
+            body[done : done + len(chunk)] = chunk
+            done += len(chunk)
+        self._take_place()
+        return body[:done]
+
+    async def disconnected(self) -> None:
+        """Returns when the client has gone. The body must have been read."""
+        while (await self._receive())["type"] != "http.disconnect":
+            pass
+
+    def release(self) -> None:
+        capacity = self.service.capacity
+        capacity.requests -= self._counted
+        capacity.bytes -= self._held
+
+    async def _begin(self, setting: str) -> tuple[bytes, bool]:
+        declared = int(self.headers.get(b"content-length", 0))
+        self._check_size(declared, setting)
+        self.service.capacity.check(declared, 0)
+        message = await self._receive()
+        if message["type"] != "http.request":
+            raise ClientGone("the client closed the connection")
+        chunk = message.get("body", b"")
+        self._hold(len(chunk), setting)
+        return chunk, message.get("more_body", False)
+
+    async def _chunks(self, first: bytes, more: bool, setting: str) -> AsyncIterator[bytes]:
+        inflater = self._inflater()
+        chunk = first
+        while True:
+            if inflater is None:
+                yield chunk
+            else:
+                async for part in self._inflated(inflater, chunk, setting):
+                    yield part
+            if not more:
+                break
+            chunk, more = await self._next_chunk()
+            self._hold(len(chunk), setting)
+        if inflater and not (inflater.eof and not inflater.unused_data):
+            raise MalformedBody("the compressed body is cut short, or has bytes after its end")
+
+    async def _next_chunk(self) -> tuple[bytes, bool]:
+        try:
+            async with asyncio.timeout(self.service.settings.idle_timeout_s):
+                message = await self._receive()
+        except TimeoutError:
+            raise MalformedBody("the body stopped coming (setting FUSEWIRE_IDLE_TIMEOUT_S)") from None
+        if message["type"] != "http.request":
+            raise ClientGone("the client closed the connection")
+        return message.get("body", b""), message.get("more_body", False)
+
+    def _inflater(self) -> "zlib._Decompress | None":
+        encoding = self.headers.get(b"content-encoding", b"identity").lower().decode("latin-1")
+        if encoding not in ("identity", "gzip", "deflate"):
+            raise MalformedBody(f"the Content-Encoding is {quoted(encoding)}, and only gzip and deflate are read")
+        return None if encoding == "identity" else zlib.decompressobj(zlib.MAX_WBITS | 32)
+
+    async def _inflated(self, inflater: "zlib._Decompress", chunk: bytes, setting: str) -> AsyncIterator[bytes]:
+        try:
+            while part := inflater.decompress(chunk, INFLATE_BYTES):
+                self._hold(len(part), setting)
+                yield part
+                chunk = inflater.unconsumed_tail
+                await asyncio.sleep(0)
+        except zlib.error as error:
+            raise MalformedBody(f"the body can't be inflated: {error}") from None
+
+    def _hold(self, count: int, setting: str) -> None:
+        self._check_size(self._held + count, setting)
+        capacity = self.service.capacity
+        capacity.check(count, self._held)
+        capacity.bytes += count
+        self._held += count
+
+    def _take_place(self) -> None:
+        self.service.capacity.check(0, self._held)
+        self.service.capacity.requests += 1
+        self._counted = 1
+
+    def _check_size(self, size: int, setting: str) -> None:
+        for name in ("max_body_bytes", setting):
+            if size > (limit := getattr(self.service.settings, name)):
+                raise past_limit(f"the body has at least {size:,} bytes", name, limit)
+
+
+async def _exchange_of(request: Request) -> Exchange:
+    exchange: Exchange = request.scope["fusewire.exchange"]
+    return exchange
+
+
+Current = Annotated[Exchange, Depends(_exchange_of)]

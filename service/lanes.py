@@ -1,0 +1,90 @@
+"""A thread for each device, which takes queued runs in order, and batches those that can share one."""
+
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+
+from engine.api import Engine, Result, RunOptions
+from engine.dtypes import Array
+from engine.graph.model import Graph
+
+BATCH_S = 0.25
+"""A batch stops growing when its members would take this long one by one, since all of them wait for the whole."""
+
+
+@dataclass(eq=False)
+class Job:
+    run_alone: Callable[[], Result]
+    graph: Graph
+    inputs: dict[str, Array]
+    options: RunOptions
+    batch_key: object | None
+    estimate_s: float
+    started_at: float = 0.0
+    future: Future[Result] = field(default_factory=Future)
+    """Cancelling it drops the job, if that has not started."""
+
+
+class Lane:
+    def __init__(self, engine: Engine, name: str, max_batch: int) -> None:
+        self.jobs: dict[Job, None] = {}
+        """In order of arrival."""
+        self._engine = engine
+        self._max_batch = max_batch
+        self._changed = threading.Condition()
+        self._closed = False
+        threading.Thread(target=self._work, name=name, daemon=True).start()
+
+    def submit(self, job: Job) -> None:
+        with self._changed:
+            self.jobs[job] = None
+            self._changed.notify()
+
+    def drop(self, job: Job) -> None:
+        with self._changed:
+            self.jobs.pop(job, None)
+
+    def close(self) -> None:
+        with self._changed:
+            self._closed = True
+            self._changed.notify()
+
+    def _work(self) -> None:
+        while not self._closed:
+            self._run([job for job in self._take() if job.future.set_running_or_notify_cancel()])
+
+    def _take(self) -> list[Job]:
+        """The oldest job, and the others that are waiting and can join it. Nobody waits for a batch to fill."""
+        with self._changed:
+            self._changed.wait_for(lambda: self.jobs or self._closed)
+            batch: list[Job] = []
+            estimate_s = 0.0
+            for job in self.jobs:
+                if not batch or job.batch_key == batch[0].batch_key:
+                    batch.append(job)
+                    estimate_s += job.estimate_s
+                if batch[0].batch_key is None or len(batch) == self._max_batch or estimate_s >= BATCH_S:
+                    break
+            for job in batch:
+                del self.jobs[job]
+            return batch
+
+    def _run(self, batch: list[Job]) -> None:
+        for job in batch:
+            job.started_at = time.perf_counter()
+        try:
+            outcomes = self._outcomes(batch)
+        except Exception as error:
+            outcomes = [error] * len(batch)
+        for job, outcome in zip(batch, outcomes):
+            if isinstance(outcome, Exception):
+                job.future.set_exception(outcome)
+            else:
+                job.future.set_result(outcome)
+
+    def _outcomes(self, batch: list[Job]) -> list[Result | Exception]:
+        if len(batch) < 2:
+            return [job.run_alone() for job in batch]
+        return [*self._engine.run_batch(batch[0].graph, [job.inputs for job in batch], batch[0].options)]
