@@ -28,8 +28,9 @@ def load_constants(
     read = [plan.buffers[n] for step in plan.steps for launch in step.classes for n in launch.buffers]
     buffers = {place_of(buffer): buffer for buffer in read if buffer.kind in ("weight", "table", "prepared")}
     blocks = {place: block for place in buffers if (block := device.constants.get(place))}
-    missing = {place for place in buffers if place not in blocks}
-    made = _Setup(device, plan, programs, weights).run({place for place in missing if place[0] == "prepared"})
+    missing = [place for place in buffers if place not in blocks]
+    prepared = [buffers[place] for place in missing if buffers[place].kind == "prepared"]
+    made = _Setup(device, plan, programs, weights).run(prepared) if prepared else {}
     for place in missing:
         block = made.get(place) or _upload(device, buffers[place], weights)
         blocks[place] = device.constants.setdefault(place, block)
@@ -38,11 +39,8 @@ def load_constants(
 
 def _upload(device: OpenCLDevice, buffer: Buffer, weights: Mapping[str, Array]) -> Block:
     array = weights[buffer.key] if buffer.kind == "weight" else np.frombuffer(base64.b64decode(buffer.key), np.uint8)
-    with device.lock:
-        try:
-            return device.memory.constant(array)
-        except (cl.Error, MemoryError) as error:
-            device.fail(error)
+    with device.translating_errors():
+        return device.memory.constant(array)
 
 
 class _Setup:
@@ -57,17 +55,18 @@ class _Setup:
         self._schedule = Schedule(plan, plan.setup, {})
         self._blocks: Blocks = {}
 
-    def run(self, wanted: set[Place]) -> Blocks:
+    def run(self, prepared: Sequence[Buffer]) -> Blocks:
+        with self._device.translating_errors():
+            blocks = self._device.memory.allocate_together([max(1, bytes_of(buffer, {})) for buffer in prepared])
+        self._blocks = dict(zip(map(place_of, prepared), blocks))
+        wanted = set(self._blocks)
         choices = self._needed_for(wanted)
         uses = Counter(place_of(buffer) for choice in choices for buffer in self._buffers(choice))
         uses.update(wanted)
         for choice in choices:
             buffers = self._buffers(choice)
-            with self._device.lock:
-                try:
-                    self._launch(choice, buffers)
-                except BaseException as error:
-                    self._device.fail(error)
+            with self._device.lock, self._device.translating_errors():
+                self._launch(choice, buffers)
             for place in map(place_of, buffers):
                 uses[place] -= 1
                 if not uses[place]:

@@ -6,6 +6,7 @@ import re
 import shutil
 import tempfile
 from collections import Counter
+from contextlib import suppress
 from functools import cache
 from importlib import metadata
 
@@ -46,8 +47,15 @@ def target_of(device: cl.Device) -> Target:
         vector_bytes=max(16, 4 * device.native_vector_width_float) if cpu else 16,
         local_bytes=device.local_mem_size,
         max_group_size=device.max_work_group_size,
-        features=frozenset(device.extensions.split()),
+        features=frozenset(device.extensions.split()) | _cpu_instructions(device),
     )
+
+
+def _cpu_instructions(device: cl.Device) -> set[str]:
+    """The CPU runtimes that compile to native code with Clang take its built-in functions and inline assembly."""
+    if not is_cpu(device) or _vendor(device) not in ("intel", "pocl"):
+        return set()
+    return {"clang", *{"avx512f", "avx512_vnni"}.intersection(host.cpu_features().split())}
 
 
 def _listed() -> list[cl.Device]:
@@ -58,7 +66,8 @@ def _listed() -> list[cl.Device]:
     by_platform: dict[str, list[cl.Device]] = {}
     for platform in platforms:
         if not by_platform.get(platform.name):  # the loader lists a driver once for each way that it is registered
-            by_platform[platform.name] = platform.get_devices()
+            with suppress(cl.Error):
+                by_platform[platform.name] = platform.get_devices()
     return [device for devices in by_platform.values() for device in devices if device.compiler_available]
 
 
@@ -99,5 +108,6 @@ def _configure_pocl() -> None:
     os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
     os.environ.setdefault("POCL_KERNEL_CACHE", "0")
     if "POCL_CACHE_DIR" not in os.environ:
-        folder = os.environ["POCL_CACHE_DIR"] = tempfile.mkdtemp(prefix="fusewire-pocl-")
-        atexit.register(shutil.rmtree, folder, ignore_errors=True)
+        with suppress(OSError):  # the other runtimes need no folder
+            folder = os.environ["POCL_CACHE_DIR"] = tempfile.mkdtemp(prefix="fusewire-pocl-")
+            atexit.register(shutil.rmtree, folder, ignore_errors=True)

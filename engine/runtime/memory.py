@@ -1,12 +1,14 @@
-"""A device's memory, and how tensors get in and out of it. Callers hold the device's lock.
+"""A device's memory, and how tensors get in and out of it.
 
 Copies are only enqueued. What they need stays in a list, `held`, which the caller keeps until it has waited.
 """
 
 import ctypes
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any, ClassVar, TypeAlias, cast
 
 import numpy as np
@@ -67,9 +69,16 @@ class Memory(ABC):
         return _enqueue_read_buffer(self.queue, buffer, data, 0, None, False)
 
     def _charge(self, ledger: Ledger, nbytes: int) -> Charge:
+        self._check_size(nbytes)
+        return ledger.charge(nbytes)
+
+    def _check_size(self, nbytes: int) -> None:
         if nbytes > self._largest:
             raise LimitExceeded(f"a tensor takes {nbytes:,} bytes, and the device's limit for one is {self._largest:,}")
-        return ledger.charge(nbytes)
+
+    def allocate_together(self, sizes: Sequence[int]) -> list[Block]:
+        """Blocks that will be freed at about the same time."""
+        return [self.allocate(nbytes) for nbytes in sizes]
 
     @abstractmethod
     def allocate(self, nbytes: int) -> Block: ...
@@ -107,11 +116,18 @@ class SharedMemory(Memory):
             self._takes_pointers = bool(queue.device.svm_capabilities & cl.device_svm_capabilities.FINE_GRAIN_SYSTEM)
 
     def allocate(self, nbytes: int) -> Block:
-        charge = self._charge(self.ledger, nbytes)
-        alignment = HUGE_PAGE if nbytes >= HUGE_PAGE else ALIGNMENT  # NumPy asks for huge pages from 4 MiB
-        padded = np.empty(nbytes + alignment, np.uint8)
-        host = padded[-padded.ctypes.data % alignment :][:nbytes]
-        return Block(cl.Buffer(self.context, _IN_PLACE, 0, host), host, charge)
+        return self.allocate_together([nbytes])[0]
+
+    def allocate_together(self, sizes: Sequence[int]) -> list[Block]:
+        """They share one allocation, so that small ones get huge pages too."""
+        self._check_size(max(sizes))
+        starts = list(accumulate((size + -size % ALIGNMENT for size in sizes), initial=0))
+        charge = self.ledger.charge(starts[-2] + sizes[-1])
+        alignment = HUGE_PAGE if charge.nbytes >= HUGE_PAGE else ALIGNMENT  # NumPy asks for huge pages from 4 MiB
+        padded = np.empty(charge.nbytes + alignment, np.uint8)
+        aligned = padded[-padded.ctypes.data % alignment :]
+        parts = [aligned[start : start + size] for start, size in zip(starts, sizes)]
+        return [Block(cl.Buffer(self.context, _IN_PLACE, 0, part), part, charge) for part in parts]
 
     def new_stage(self) -> Stage:
         block = self.allocate(STAGE_BYTES)

@@ -1,6 +1,8 @@
 """An OpenCL device: its queue, its memory, and what its driver's errors mean."""
 
-from typing import NoReturn
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NoReturn
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -62,31 +64,36 @@ class OpenCLDevice(Device):
 
     def upload(self, array: Array) -> DeviceTensor:
         self.open()
-        held: list[object] = []
-        with self.lock:
-            try:
-                lease = self.memory.store(array, held)
-                self.queue.finish()
-            except cl.Error as error:
-                self.fail(error)
+        copies: list[Any] = []
+        with self.translating_errors():
+            lease = self.memory.store(array, copies)
+            for event in copies:
+                event.wait()
         return DeviceTensor(self, array.shape, array.dtype, array.nbytes, lease)
 
     def download(self, tensor: DeviceTensor) -> Array:
-        held: list[object] = []
-        with self.lock:
-            try:
-                array = self.memory.fetch(tensor.memory, tensor.shape, tensor.dtype, held)
-                self.queue.finish()
-            except cl.Error as error:
-                self.fail(error)
+        """It takes no lock, so runs on two devices can each read a tensor of the other's."""
+        copies: list[Any] = []
+        with self.translating_errors():
+            array = self.memory.fetch(tensor.memory, tensor.shape, tensor.dtype, copies)
+            for event in copies:
+                event.wait()
         array.flags.writeable = False
         return array
+
+    @contextmanager
+    def translating_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            self.fail(error)
 
     def fail(self, error: BaseException) -> NoReturn:
         """Waits for what was enqueued, so that its memory can be let go, and raises what `error` means to a caller."""
         try:
-            self.queue.finish()
-            self.status.clear()
+            with self.lock:
+                self.queue.finish()
+                self.status.clear()
         except cl.Error:
             self.lost = True
             raise DeviceLost(f"the device {self.id} no longer responds: {error}") from error
