@@ -98,6 +98,7 @@ class Calls:
         if known:
             with suppress(GraphNotFound):
                 return (yield from self._run(_run_stored(known, fields, headers)))
+            headers["X-Graph-Id"] = known  # A load balancer can then send it to the replica that lacked it.
         result = yield from self._run(
             Request("POST", "/v1/run", to_json({"graph": document, **fields}), JSON | headers)
         )

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any, Unpack
 
-from fusewire.calls import JSON, Calls, Definition, Options, segment
-from fusewire.encoding import SAFETENSORS, Array, Outputs, from_safetensors, tensor_object, to_json, to_safetensors
+from fusewire.calls import Calls, Definition, Options, segment
+from fusewire.encoding import SAFETENSORS, Array, Outputs, from_safetensors, to_safetensors
 from fusewire.errors import ContextNotFound, ReplyLost
 from fusewire.flow import Flow, Request, send
 
@@ -19,8 +19,8 @@ class ContextCalls:
         self._path, self._headers = f"/v1/contexts/{self.id}", {"X-Fusewire-Context": self.id}
 
     def open(self) -> Flow[None]:
-        body = to_json({"tensors": {name: tensor_object(array) for name, array in self._initial.items()}})
-        created = yield from self._calls.ask(Request("POST", "/v1/contexts", body, JSON | self._headers))
+        body, headers = to_safetensors(self._initial), self._headers | {"Content-Type": SAFETENSORS}
+        created = yield from self._calls.ask(Request("POST", "/v1/contexts", body, headers))
         self.version, self._initial = created["version"], {}
 
     def close(self) -> Flow[None]:

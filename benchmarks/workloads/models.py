@@ -12,6 +12,7 @@ from platformdirs import user_cache_path
 from benchmarks.workloads.workload import Data, Workload, indices, normal, ones
 
 CACHE = user_cache_path("fusewire-benchmarks")
+PAST = [f"{part}.{layer}" for layer in range(6) for part in ("keys", "values")]
 FLOAT16_TOLERANCE = 2e-2
 INT8_TOLERANCE = 0.2
 """A cosine of 0.98. One code that rounds the other way changes every later layer's codes."""
@@ -34,8 +35,7 @@ def words(batch: int, length: int) -> dict[str, Data]:
 
 
 def decoding(batch: int, length: int, seen: int) -> dict[str, Data]:
-    past = {f"{part}.{layer}": normal(batch, 12, seen, 64) for layer in range(6) for part in ("keys", "values")}
-    return words(batch, length) | past
+    return words(batch, length) | dict.fromkeys(PAST, normal(batch, 12, seen, 64))
 
 
 def speech(batch: int) -> dict[str, Data]:
@@ -52,6 +52,8 @@ class Model:
     download: tuple[str, str] | None = None
     """A repository and a file, if it is published as ONNX."""
     quantizes: "Model | None" = None
+    outputs: tuple[str, ...] = ("y",)
+    """Their names in an export."""
 
     def randomised(self) -> "Model":
         return replace(self, checkpoint=None, download=None, quantizes=self.quantizes and self.quantizes.randomised())
@@ -84,7 +86,7 @@ class Model:
 
             first, second = (self.inputs(*size) for size in self.sizes)
             axes = {name: _open_axes(first[name], second[name]) for name in first}
-            export(self.module(), second, axes, path)
+            export(self.module(), second, self.outputs, axes, path)
 
     def workload(self, name: str, *size: int) -> Workload:
         workload = Workload(name, self.inputs(*size), lambda: self.file().read_bytes())
@@ -98,6 +100,7 @@ def _open_axes(first: Data, second: Data) -> dict[int, str]:
 
 BATCHES = ((1,), (3,))
 LENGTHS = ((1, 128), (3, 19))
+DECODED = ("logits", *(f"new_{name}" for name in PAST))
 XENOVA = "Xenova/all-MiniLM-L6-v2"
 MINILM = Model("minilm", typed_text, LENGTHS, "sentence-transformers/all-MiniLM-L6-v2", (XENOVA, "onnx/model.onnx"))
 MODELS = [
@@ -108,7 +111,7 @@ MODELS = [
     Model("minilm-int8", typed_text, LENGTHS, download=(XENOVA, "onnx/model_quantized.onnx"), quantizes=MINILM),
     Model("vit", image, BATCHES, "google/vit-base-patch16-224"),
     Model("distilbert", text, LENGTHS, "distilbert/distilbert-base-uncased"),
-    Model("distilgpt2", decoding, ((1, 1, 127), (2, 5, 9)), "distilbert/distilgpt2"),
+    Model("distilgpt2", decoding, ((1, 1, 127), (2, 5, 9)), "distilbert/distilgpt2", outputs=DECODED),
     Model("whisper", speech, ((1,), (2,)), "openai/whisper-tiny"),
     Model("unet", image, ((1, 256), (2, 72))),
     Model("efficientnet", image, BATCHES),
@@ -117,7 +120,7 @@ MODELS = [
 MAIN = ["resnet18", "resnet50", "mobilenet", "minilm"]
 
 
-def models(random_weights: bool) -> dict[str, Model]:
+def models(random_weights: bool = False) -> dict[str, Model]:
     return {model.name: model.randomised() if random_weights else model for model in MODELS}
 
 

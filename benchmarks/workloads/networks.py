@@ -1,7 +1,7 @@
 """The models as PyTorch modules, pretrained or with seeded random weights, and their export to ONNX."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
 
@@ -68,9 +68,8 @@ def _randomise(module: nn.Module) -> None:
     module.eval()
 
 
-def export(module: nn.Module, inputs: Mapping[str, Data], axes: Mapping[str, Mapping[int, str]], path: Path) -> None:
+def export(module: nn.Module, inputs: Mapping[str, Data], outputs: Sequence[str], axes: Mapping, path: Path) -> None:
     example = tuple(map(torch.from_numpy, draw(inputs).values()))
+    names = {"input_names": list(inputs), "output_names": list(outputs)}
     with warnings.catch_warnings(action="ignore"):
-        torch.onnx.export(
-            module, example, path, input_names=list(inputs), dynamic_axes=axes, opset_version=17, dynamo=False
-        )
+        torch.onnx.export(module, example, path, **names, dynamic_axes=axes, opset_version=17, dynamo=False)
