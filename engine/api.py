@@ -25,7 +25,7 @@ from engine.runtime.opencl import OpenCLDevice
 from engine.runtime.options import Result, RunOptions, Stats, Validation
 from engine.runtime.runner import Runner
 from engine.runtime.schedule import Schedule
-from engine.runtime.workers import Workers, deeply
+from engine.runtime.workers import Workers
 from engine.runtime.workload import Bound, Workload
 
 __all__ = [
@@ -47,8 +47,6 @@ T = TypeVar("T")
 DEFAULTS = RunOptions()
 QUICK_S = 200e-6
 """About what it costs to hand a run to another thread and get its result back."""
-FEW_NODES = 16
-"""A graph this small is validated sooner than a busy worker comes free."""
 
 
 class Engine:
@@ -98,8 +96,7 @@ class Engine:
 
     def validate(self, graph: Graph) -> Validation:
         """Raises `InvalidGraph` with every problem found. It compiles nothing."""
-        call = deeply if len(graph.nodes) + len(graph.dead) <= FEW_NODES else self.workers.call
-        outputs, verdict = call(examine, stripped(graph))
+        outputs, verdict = self.workers.call(examine, stripped(graph))
         self._batcher.note(graph, verdict)
         return Validation(outputs, verdict if isinstance(verdict, str) else None)
 

@@ -69,9 +69,8 @@ class Batcher:
         self, graph: Graph, requests: Sequence[Mapping[str, Array]], options: RunOptions
     ) -> list[Result] | None:
         joined = {name: np.concatenate([inputs[name] for inputs in requests]) for name in requests[0]}
-        ready = self._runner.ready(graph, joined, options)
         proof = self._proof_for(graph, joined)
-        if not (ready and proof):
+        if not (proof and self._runner.ready(graph, joined, options)):
             if self._preparing is None or self._preparing.done():
                 shapes = {name: x.shape for name, x in joined.items()}
                 self._preparing = self._background.submit(self._prepare, graph, shapes, options)

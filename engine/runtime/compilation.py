@@ -13,7 +13,7 @@ from engine.compiler import compile_plan
 from engine.dtypes import Array
 from engine.graph.model import SMALL, Graph
 from engine.graph.strip import stripped
-from engine.lowering.graph import Example
+from engine.lowering.graph import Example, lower
 from engine.plan import Options, Plan
 from engine.runtime.budget import Budget
 from engine.runtime.contract import generality, sizes_for
@@ -75,6 +75,10 @@ def warm_up(device_id: str) -> None:
         build_binary(device_id, "kernel void warm(global float *x) { x[0] = exp(x[0]); }", [])
 
 
+def _try_lowering(graph: Graph, example: Example) -> None:
+    lower(graph, example)
+
+
 class Compilation:
     def __init__(self, disk: DiskCache, workers: Workers, limits: Limits) -> None:
         self._disk = disk
@@ -89,6 +93,8 @@ class Compilation:
         budget = Budget(self._limits, device)
         budget.check(sum(value.nbytes for value in order.inputs.values()), 0)
         if not isinstance(device, OpenCLDevice):
+            if self._workers.count:  # the IR can't leave its process, but a worker can try it under the time limit
+                self._workers.call(_try_lowering, stripped(graph), order.example())
             return Compiled(deeply(ReferenceWorkload, graph, order.example(), order.options, budget), "miss", 0)
         plan, source = self.plan(order, device)
         sizes = order.sizes_in(plan)

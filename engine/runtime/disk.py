@@ -9,6 +9,8 @@ from pathlib import Path
 
 _BLOCK_BYTES = 4096
 _SUM_BYTES = 32
+_ENTRY = ".entry"
+_DRAFT = ".entry-draft"
 
 
 def digest(*parts: str | bytes) -> str:
@@ -31,7 +33,7 @@ class DiskCache:
     def get(self, key: str) -> bytes | None:
         if self.folder is None:
             return None
-        path = self.folder / key
+        path = self.folder / (key + _ENTRY)
         try:
             if path.stat().st_size > self._limit:
                 return None
@@ -47,17 +49,18 @@ class DiskCache:
 
     def keys_under(self, prefix: str) -> list[str]:
         try:
-            return [f"{prefix}/{name}" for name in sorted(os.listdir(self.folder / prefix))] if self.folder else []
+            names = sorted(os.listdir(self.folder / prefix)) if self.folder else []
         except OSError:
             return []
+        return [f"{prefix}/{name.removesuffix(_ENTRY)}" for name in names if name.endswith(_ENTRY)]
 
     def put(self, key: str, value: bytes) -> None:
         size = _occupied(_SUM_BYTES + len(value))
         if self.folder is None or size > self._limit:
             return
         self._make_room(self.folder, size)
-        path = self.folder / key
-        draft = path.with_name(f"{secrets.token_hex(8)}.draft")
+        path = self.folder / (key + _ENTRY)
+        draft = path.with_name(f"{secrets.token_hex(8)}{_DRAFT}")
         try:
             self.folder.mkdir(0o700, parents=True, exist_ok=True)  # whoever can write here can run code
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -93,10 +96,10 @@ def _occupied(size: int) -> int:
 
 
 def _entries(folder: Path) -> list[tuple[float, int, str]]:
-    """Each file's last use, size and path."""
+    """Each entry's last use, size and path. Other files are not ours to delete."""
     entries = []
     for parent, _, names in os.walk(folder):
-        for name in names:
+        for name in [name for name in names if name.endswith((_ENTRY, _DRAFT))]:
             with suppress(OSError):
                 stat = os.stat(path := os.path.join(parent, name))
                 entries.append((stat.st_mtime, _occupied(stat.st_size), path))

@@ -60,7 +60,7 @@ def test_a_damaged_entry_is_a_miss_and_is_mended(new_engine, tmp_path, kind):
 def test_an_entry_that_is_whole_but_foreign_is_a_miss(new_engine, tmp_path):
     new_engine(tmp_path).run(plus(1), ones(3))
     for path in files(tmp_path / "plans") + files(tmp_path / "programs"):
-        DiskCache(tmp_path, 1 << 30).put(str(path.relative_to(tmp_path)), b"from some other program")
+        DiskCache(tmp_path, 1 << 30).put(str(path.relative_to(tmp_path).with_suffix("")), b"from some other program")
     assert outcome(new_engine(tmp_path), plus(1), ones(3)) == ("miss", 1)
 
 
@@ -78,17 +78,19 @@ def test_a_folder_that_is_unwritable_or_vanishes_stops_nothing(new_engine, tmp_p
 def test_an_entry_under_another_key_is_a_miss(tmp_path):
     disk = DiskCache(tmp_path, 1 << 20)
     disk.put("a/one", b"1")
-    shutil.copy(tmp_path / "a/one", tmp_path / "a/two")
+    shutil.copy(tmp_path / "a/one.entry", tmp_path / "a/two.entry")
     assert (disk.get("a/one"), disk.get("a/two")) == (b"1", None)
 
 
 def test_the_folder_stays_within_its_limit_and_keeps_what_is_used(tmp_path):
     disk = DiskCache(tmp_path, 400_000)
     disk.put("a/used", b"kept")
+    (tmp_path / "notes.txt").touch()
     for number in range(200):
         disk.put(f"a/{number}", bytes(8000))
         assert disk.get("a/used") == b"kept"
     assert 200_000 < sum(path.stat().st_size for path in files(tmp_path)) <= 400_000
+    assert (tmp_path / "notes.txt").exists()
 
 
 def test_readers_see_whole_entries_while_others_write(tmp_path):

@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from engine.api import RunOptions
 from engine.errors import InvalidTensor, LimitExceeded
 from engine.runtime.workers import WorkerLost, Workers, deeply
 from tests.runtime.graphs import graph, node, ones, plus
@@ -46,6 +47,8 @@ def test_an_engine_compiles_in_its_workers(new_engine, tmp_path):
     result = engine.run(plus(1), ones(2))
     assert (result.outputs["y"].tolist(), result.stats.builds) == ([2, 2], 1)
     assert new_engine(tmp_path).run(plus(1), ones(2)).stats.cache == "disk"
+    assert engine.validate(plus(1)).outputs["y"].shape == ("n",)
+    assert engine.run(plus(1), ones(1), RunOptions(device="reference")).outputs["y"].tolist() == [2]
     with pytest.raises(InvalidTensor) as caught:
         engine.run(graph({"x": ["n"]}, node("Reshape", ["x", [2, 2]], "y")), ones(3))
     assert caught.value.problems[0].node == "y"
