@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+import engine.codegen.algorithms  # noqa: F401
 from engine.assembly.calls import Binder, Call
 from engine.assembly.merging import merge_launches
 from engine.assembly.setup import split_off_setup

@@ -54,6 +54,8 @@ def expand(node: Apply) -> Scalar:
 
 def _cast(x: Scalar, to: DType) -> Scalar:
     if to.widens_to:
+        if to.is_integer and x.dtype.is_float:
+            x = x.call("max", to.limits[0]).call("min", to.limits[1])
         return Apply("round", to, (x.cast(to.compute),))
     if to is BOOL:
         return x.ne(0)

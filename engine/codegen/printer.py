@@ -6,7 +6,8 @@ from engine.codegen.functions import expand, spell
 from engine.codegen.lanes import Lane, Register, at_lane, is_gathered, lane_in, width_of
 from engine.codegen.scope import Scope, Value
 from engine.codegen.types import CODECS, INDEX, literal, memory_type, register_type, vector
-from engine.dtypes import BOOL, FLOAT32, INT64, DType
+from engine.dtypes import BOOL, FLOAT32, INT32, INT64, UINT8, DType
+from engine.ir.codes import decode, encode
 from engine.ir.index import Atom, Index, atoms, stride
 from engine.ir.scalar import Apply, Const, Loaded, Position, Scalar, Test
 from engine.passes.address import Fetch, Placement
@@ -99,6 +100,11 @@ class Printer(Scope):
         return Value(spell(node, texts, width), depth)
 
     def _coded(self, direction: str, dtype: DType, width: int, value: Value) -> Value:
+        if dtype.is_narrow:
+            held = UINT8 if direction == "decode" else dtype.compute
+            x = Register(self.name(register_type(held, width), value).text, held, width, value.depth)
+            coded = decode(x.cast(INT32), dtype) if direction == "decode" else encode(x, dtype).cast(UINT8)
+            return self.value(coded, width)
         if dtype.name not in CODECS:
             return value
         function = self.helper(CODECS[dtype.name].functions(dtype, width)[direction])

@@ -59,7 +59,7 @@ class Tensor(Interned, Arithmetic):
 
     def reindex(self, shape: Sequence[Size], source: Callable[[Indices], Sequence[Index]]) -> Tensor:
         """Movement: each element of the result is the one at `source(index)`."""
-        return tabulate(shape, lambda index: self[source(index)], self.dtype)
+        return tabulate(shape, lambda index: 0 if 0 in shape else self[source(index)], self.dtype)
 
     def reshape(self, shape: Sequence[Size]) -> Tensor:
         return self.reindex(shape, lambda index: unflatten(flatten(index, shape), self.shape))

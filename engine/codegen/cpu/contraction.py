@@ -4,8 +4,10 @@ import math
 from collections.abc import Mapping
 from contextlib import ExitStack
 
+from engine.codegen.cpu.bytes import in_words
+from engine.codegen.cpu.registers import accumulators, prefetch_next_panel, spill
 from engine.codegen.cpu.rows import rows
-from engine.codegen.cpu.tiles import Tile, block_tiles, choose_tile
+from engine.codegen.cpu.tiles import Tile, block_tiles, choose_tile, streams
 from engine.codegen.cpu.work import item_count, own_units
 from engine.codegen.lanes import Register, lane
 from engine.codegen.packing import in_panels
@@ -13,7 +15,7 @@ from engine.codegen.phases import accumulate, fetches, in_store_order, neutral, 
 from engine.codegen.printer import Printer
 from engine.codegen.routine import Routine, Stage
 from engine.ir.guards import estimate
-from engine.ir.index import Index, Size, Var, bounds, ceil_div, minimum, nonnegative, stride, terms, unflatten
+from engine.ir.index import Index, Size, Var, bounds, ceil_div, flatten, minimum, nonnegative, stride, terms, unflatten
 from engine.ir.rewrite import binding
 from engine.ir.scalar import Scalar, const
 from engine.passes.address import Fetch, Memory, Placement
@@ -28,21 +30,23 @@ _UNPACKED_BYTES = 32 * 1024
 
 def contraction(nest: Nest, target: Target) -> list[Stage]:
     product = product_of(nest)
+    nest = in_words(nest, product, _depth_order(product)[-1], target)
+    product = product_of(nest)
     tile = choose_tile(trips(product.rows), trips(product.columns), product.reduction.dtype, target)
     columns = in_store_order(nest, product.columns)
     stages: list[Stage] = []
     packing = Placement()
-    for fetch in fetches(product.right):
+    for fetch in [product.right] if product.reduction.op == "dot_bytes" else fetches(product.right):
         if not fetch.leaves.isdisjoint(columns) and not _is_ready(fetch, product, tile):
             name = f"packed{len(stages)}"
             panel, copy = in_panels(fetch, name, product.batch, _depth_order(product), columns, tile.columns)
             packing.replace(fetch, panel)
-            stages.append(rows(copy, target))
+            stages += rows(copy, target)
     packed = packing(product.reduction)
     nest = Nest(nest.outer, tuple(replaced(nest.stores, {product.reduction: packed})), nest.columns)
     writer = _Contraction(merge_loops(nest, Placement), tile, target)
     routine = writer.write()
-    return [*stages, *[rows(_zeros(memory), target) for memory in writer.zeros.values()], (routine,)]
+    return [*stages, *[stage for x in writer.zeros.values() for stage in rows(_zeros(x), target)], (routine,)]
 
 
 def _depth_order(product: Product) -> list[Var]:
@@ -52,9 +56,11 @@ def _depth_order(product: Product) -> list[Var]:
     return sorted(slowest_first(product.depth, left), key=lambda var: var not in guarded)
 
 
-def _is_ready(fetch: Fetch, product: Product, tile: Tile) -> bool:
+def _is_ready(fetch: Scalar, product: Product, tile: Tile) -> bool:
     """Whether whole panels can be read where they lie, and copying them would not pay."""
-    if fetch.memory.constant or fetch.guards or trips(product.columns) % tile.columns != 0:
+    if not isinstance(fetch, Fetch) or fetch.memory.constant or fetch.guards:
+        return False
+    if trips(product.columns) % tile.columns != 0:
         return False
     is_small = estimate(trips(product.depth + product.columns)) * fetch.memory.dtype.itemsize <= _UNPACKED_BYTES
     is_contiguous = [stride(fetch.offset, var) for var in product.columns] == [1]
@@ -74,6 +80,7 @@ class _Contraction:
         self._printer = Printer(target)
         self._rows = in_store_order(nest, product.rows)
         self._columns = in_store_order(nest, product.columns)
+        self._streams = streams(trips(product.depth + product.columns), product.right.dtype.itemsize)
         self.zeros: dict[Memory, Memory] = {}
         """For each operand with padding, the zeros that a row in the padding reads instead."""
 
@@ -81,7 +88,7 @@ class _Contraction:
         product, tile, printer = self._product, self._tile, self._printer
         height, length = trips(product.rows), trips(product.columns)
         tiles, panels = ceil_div(height, tile.rows), ceil_div(length, tile.columns)
-        most = block_tiles(tile, trips(product.depth), length, product.right.dtype.itemsize)
+        most = block_tiles(tile, trips(product.depth), product.right.dtype.itemsize) if self._streams else 1
         blocks = ceil_div(tiles, most)
         block = 1 if most == 1 else ceil_div(tiles, blocks)
         units = trips(product.batch) * blocks * panels * block
@@ -94,7 +101,7 @@ class _Contraction:
                 top = printer.variable("tile", tiles, which * block + within) * tile.rows
                 at = spread(in_store_order(self._nest, product.batch), batch)
                 top, tile_rows = self._tile_rows(top, height)
-                totals = self._multiply(at, tile_rows, panel)
+                totals = self._multiply(at, tile_rows, panel, within, block)
                 self._finish(at, totals, top, panel)
         return printer.finish("contraction", items)
 
@@ -106,13 +113,12 @@ class _Contraction:
             return top, [top + row for row in range(count)]
         return top, [printer.variable("row", height, minimum(top + row, height - 1)) for row in range(count)]
 
-    def _multiply(self, at: Mapping[Var, Index], tile_rows: list[Index], panel: Index) -> list[list[Register]]:
+    def _multiply(
+        self, at: Mapping[Var, Index], tile_rows: list[Index], panel: Index, turn: Index, turns: Size
+    ) -> list[list[Register]]:
         product, tile, printer = self._product, self._tile, self._printer
-        reduction = product.reduction
-        totals = [
-            [printer.register("total", neutral(reduction), tile.width) for _ in range(tile.vectors)] for _ in tile_rows
-        ]
-        *taps, innermost = _depth_order(product)
+        totals = accumulators(printer, tile, neutral(product.reduction))
+        *taps, innermost = depth = _depth_order(product)
         with ExitStack() as loops:
             at = {**at, **binding(taps, [loops.enter_context(printer.loop("tap", var.extent)) for var in taps])}
             lefts = [Placement({**at, **spread(self._rows, row)})(product.left) for row in tile_rows]
@@ -123,7 +129,10 @@ class _Contraction:
             for left, registers in zip(map(Placement({innermost: k}), lefts), totals):
                 for right, total in zip(rights, registers):
                     step = Placement().replace(product.left, left).replace(product.right, right)
-                    accumulate(printer, reduction, total, [step(argument) for argument in reduction.arguments])
+                    accumulate(printer, product.reduction, total, [step(x) for x in product.reduction.arguments])
+            done = flatten([at[var] for var in depth], [var.extent for var in depth])
+            for fetch in fetches(rights[0]) if self._streams else ():
+                prefetch_next_panel(printer, fetch, tile, done, trips(depth), turn, turns)
         return totals
 
     def _without_guards(self, left: Scalar, innermost: Var) -> Scalar:
@@ -153,8 +162,7 @@ class _Contraction:
         """The epilogue is written once, as a loop over the tile."""
         product, tile, printer = self._product, self._tile, self._printer
         results = printer.array("results", product.reduction.dtype, tile.rows * tile.columns)
-        for position, total in enumerate(total for registers in totals for total in registers):
-            printer.store(results.at(position * tile.width + lane(tile.width)), total)
+        spill(printer, totals, results, 0, tile.columns)
         height, length = trips(product.rows), trips(product.columns)
         common = math.gcd(tile.width, *[factor for _, factor in terms(length)])
         width = common if 2 * common >= tile.width else tile.width

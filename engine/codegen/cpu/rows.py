@@ -12,6 +12,7 @@ from itertools import product as combinations
 from engine.codegen.cpu.vectors import Piece, Vectors, candidates, effort
 from engine.codegen.cpu.work import item_count, own_units
 from engine.codegen.lanes import width_of
+from engine.codegen.packing import in_order
 from engine.codegen.phases import (
     accumulate,
     across_lanes,
@@ -42,8 +43,28 @@ _KEPT_ROW = 4096
 _KEPT_VALUES = 4
 
 
-def rows(nest: Nest, target: Target) -> Stage:
+def rows(nest: Nest, target: Target) -> list[Stage]:
     across = _lanes_across(nest, target)
+    stages: list[Stage] = []
+    packing: dict[Scalar, Scalar] = {}
+    for fetch in nest.scalars:
+        if across and isinstance(fetch, Fetch) and is_repackable(fetch, nest) and not across.reads_whole(fetch):
+            loops = [var for var in variables(fetch) if var not in across.loops]
+            loops += [var for var in across.loops if var in fetch.leaves]
+            packing[fetch], copy = in_order(fetch, f"packed{len(stages)}", loops)
+            stages += rows(copy, target)
+    return [*stages, _size_classes(replace(nest, stores=tuple(replaced(nest.stores, packing))), across, target)]
+
+
+def is_repackable(fetch: Fetch, nest: Nest) -> bool:
+    """Whether it reads weights that are used many times, which can be laid out once to suit the lanes."""
+    loops = variables(fetch)
+    is_plain = not fetch.children and not fetch.guards and isinstance(size := trips(loops), int)
+    is_reused = not set(nest.outer) <= set(loops)
+    return fetch.memory.constant and is_plain and is_reused and len(loops) > 1 and size == fetch.memory.size
+
+
+def _size_classes(nest: Nest, across: Vectors | None, target: Target) -> Stage:
     longest: Size = 0
     for axes in nest.phases:
         longest = maximum(longest, trips(axes))
@@ -70,9 +91,10 @@ def _lanes_along(loops: Sequence[Var], roots: Sequence[Scalar], target: Target) 
 def _lanes_across(nest: Nest, target: Target) -> Vectors | None:
     phases = [(node.axes, node.arguments) for node in nest.reductions]
     phases += [(nest.inner(store), (store.value, store.target)) for store in nest.stores]
+    free = {node for node in nest.scalars if isinstance(node, Fetch) and is_repackable(node, nest)}
 
     def across(vectors: Vectors) -> float:
-        return sum(estimate(trips(axes)) * effort(vectors, roots) for axes, roots in phases)
+        return sum(estimate(trips(axes)) * effort(vectors, roots, free) for axes, roots in phases)
 
     along = _FOLDING_LANES * len(nest.reductions) + sum(
         estimate(trips(axes)) * effort(_lanes_along(axes, roots, target) if axes else Vectors((), 1), roots)

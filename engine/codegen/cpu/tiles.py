@@ -12,7 +12,7 @@ from engine.plan import Target
 
 _MAX_ROWS = 12
 """Each row has a pointer, which needs an integer register."""
-_CACHED_BYTES = 384 * 1024
+CACHED_BYTES = 640 * 1024
 """What may stay in a core's second-level cache while other data streams through."""
 
 
@@ -31,10 +31,10 @@ class Tile:
     @property
     def cycles(self) -> float:
         """For one step of the depth, with two multipliers, a latency of four, and loads that are not quite free."""
-        return max(self.rows * self.vectors / 2, 4) + 0.1 * self.rows + 0.25 * self.vectors
+        return max(self.rows * self.vectors / 2, 4) + 0.1 * self.rows + 0.4 * self.vectors
 
 
-def choose_tile(rows: Size, columns: Size, dtype: DType, target: Target) -> Tile:
+def choose_tile(rows: Size, columns: Size, dtype: DType, target: Target, *, whole_panels: bool = False) -> Tile:
     width = native_width(target) * 4 // max(4, dtype.itemsize)
     width = min(width, floor_power_of_two(2 * estimate(columns) - 1))
     tiles = [
@@ -42,17 +42,27 @@ def choose_tile(rows: Size, columns: Size, dtype: DType, target: Target) -> Tile
         for vectors in range(1, 9)
         for height in range(1, _MAX_ROWS + 1)
         if height * vectors + (vectors if height > 1 else 0) + 2 <= register_count(target)
+        and not (whole_panels and columns % (vectors * width))
     ]
 
     def time(tile: Tile) -> float:
-        sizes = {(estimate(rows, typical), estimate(columns, typical)) for typical in (1, 4, 12)}
-        return sum(math.ceil(m / tile.rows) * math.ceil(n / tile.columns) * tile.cycles / (m * n) for m, n in sizes)
+        return _waste(rows, tile.rows) * _waste(columns, tile.columns) * tile.cycles / (tile.rows * tile.columns)
 
     return min(tiles, key=time)
 
 
-def block_tiles(tile: Tile, depth: Size, columns: Size, itemsize: int) -> int:
+def _waste(extent: Size, step: int) -> float:
+    """How much more is computed than is needed. A symbolic extent is tried at its least size, and at common ones."""
+    least = estimate(extent, typical=1)
+    sizes = [least] if isinstance(extent, int) or least >= 16 else [16 * least, 50 * least, 128 * least]
+    return sum(math.ceil(size / step) * step / size for size in sizes) / len(sizes)
+
+
+def streams(elements: Size, itemsize: int) -> bool:
+    """Whether the right operand is too large to stay in a core's cache, so that each panel should be used up at once."""
+    return estimate(elements) * itemsize > CACHED_BYTES // 4
+
+
+def block_tiles(tile: Tile, depth: Size, itemsize: int) -> int:
     """How many tiles, one below another, share a panel before the next panel is taken."""
-    if estimate(depth * columns) * itemsize <= _CACHED_BYTES // 2:
-        return 1
-    return max(4, _CACHED_BYTES // (estimate(depth) * itemsize * tile.rows))
+    return max(4, CACHED_BYTES // (estimate(depth) * itemsize * tile.rows))

@@ -1,14 +1,14 @@
 """Chooses which loops become vector lanes, and walks them in whole vectors and a tail."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from engine.codegen.lanes import floor_power_of_two, is_gathered, lane, lane_in, pattern, windows
 from engine.codegen.phases import placed
 from engine.codegen.printer import Printer
 from engine.ir.guards import estimate
-from engine.ir.index import Index, Size, Truth, Var, ceil_div, flatten, leaves, stride, unflatten
+from engine.ir.index import Index, Size, Truth, Var, ceil_div, flatten, leaves, stride, total, unflatten
 from engine.ir.rewrite import binding
 from engine.ir.scalar import Scalar
 from engine.passes.address import Fetch, Placement
@@ -51,6 +51,12 @@ class Vectors:
     @property
     def has_tail(self) -> bool:
         return trips(self.loops) != self.steps * self.width * self.unroll
+
+    def reads_whole(self, fetch: Fetch) -> bool:
+        """Whether `fetch` is one vector in memory, or the same in every lane."""
+        return fetch.leaves.isdisjoint(self.loops) or self.position == total(
+            var * (stride(fetch.offset, var) or 0) for var in self.loops
+        )
 
     def piece(self, start: Index, active: Sequence[Truth] = (), counts: Sequence[Truth] = ()) -> Piece:
         index = unflatten(start + lane(self.width), [var.extent for var in self.loops])
@@ -122,10 +128,10 @@ def candidates(loops: Sequence[Var], anchor: Fetch | None, target: Target) -> li
     return found
 
 
-def effort(vectors: Vectors, roots: Sequence[Scalar]) -> float:
-    """About how many instructions one element of `roots` takes, reductions apart."""
+def effort(vectors: Vectors, roots: Sequence[Scalar], free: Collection[Scalar] = ()) -> float:
+    """About how many instructions one element of `roots` takes, apart from reductions and `free` loads."""
     place = vectors.piece(Var("step", 1 << 20) * vectors.width * vectors.unroll).placement()
-    accesses = [node for node in outside_reductions(*roots) if isinstance(node, Fetch)]
+    accesses = [node for node in outside_reductions(*roots) if isinstance(node, Fetch) and node not in free]
     moving = [place.index(fetch.offset) for fetch in accesses if not fetch.leaves.isdisjoint(vectors.loops)]
     length = estimate(trips(vectors.loops))
     each_vector = cost(*roots) / 2 + sum(_access_effort(offset, vectors.width) for offset in moving)

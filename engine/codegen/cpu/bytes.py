@@ -1,0 +1,2 @@
+def in_words(nest, product, innermost, target):
+    return nest
