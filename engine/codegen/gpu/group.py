@@ -1,0 +1,57 @@
+"""A printer for the threads of one work-group, with the local memory that they share."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from engine.codegen.lanes import Register, width_of
+from engine.codegen.printer import Printer
+from engine.codegen.routine import Routine
+from engine.dtypes import DType
+from engine.ir.index import Index, Size, minimum, unflatten
+from engine.ir.scalar import Scalar
+from engine.passes.address import Memory
+from engine.plan import NOT_FINITE, Target
+
+
+class Group(Printer):
+    def __init__(self, target: Target, size: int, count: Size) -> None:
+        super().__init__(target)
+        self.size = size
+        self.count = count
+        self.number = self.variable("number", count, "group")
+        self.thread = self.variable("thread", size, "get_local_id(0)")
+        self._local_bytes = 0
+
+    def digits(self, position: Index, **extents: Size) -> list[Index]:
+        """Names the digits of a position, the slowest first."""
+        values = unflatten(position, list(extents.values()))
+        return [self.variable(stem, extent, value) for (stem, extent), value in zip(extents.items(), values)]
+
+    def clamped(self, stem: str, value: Index, extent: Size) -> Index:
+        """A thread that is past the end repeats the last thread's loads, so that it can keep step with its group."""
+        return value if (value < extent) is True else self.variable(stem, extent, minimum(value, extent - 1))
+
+    @contextmanager
+    def unrolled(self, stem: str, count: int) -> Iterator[Index]:
+        """A loop that the driver writes out, so that the private arrays that it indexes stay in registers."""
+        with self.loop(stem, count, pragma="unroll") as var:
+            yield var
+
+    def expression(self, text: str, dtype: DType, width: int = 1) -> Register:
+        """The value that some C has at this point."""
+        return self.current(Register(text, dtype, width, self.depth))
+
+    def local(self, stem: str, dtype: DType, size: int, start: int = 0) -> Memory:
+        """A view of the group's local memory, from byte `start` on."""
+        self._local_bytes = max(self._local_bytes, start + size * dtype.itemsize)
+        return self.view(stem, "local", dtype, size, f"shared + {start}" if start else "shared")
+
+    def barrier(self) -> None:
+        self.line("barrier(CLK_LOCAL_MEM_FENCE);")
+
+    def require_finite(self, node: Scalar) -> None:
+        test = f"isfinite({self.value(node).text})"
+        self.report(NOT_FINITE, f"!all({test})" if width_of(node) > 1 else f"!{test}")
+
+    def routine(self, title: str) -> Routine:
+        return self.finish(title, self.count, self.size, self._local_bytes)
