@@ -1,9 +1,11 @@
 """A launch's kernel object. It remembers its arguments, so each is set only when it changes."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache, partial
 from typing import Any, TypeAlias
 
 import pyopencl as cl
+from pyopencl import invoker
 
 from engine.ir.formula import evaluate
 from engine.plan import Buffer, Launch
@@ -15,6 +17,19 @@ Place: TypeAlias = tuple[str, str]
 Setter: TypeAlias = Callable[[int, Any], None]
 Range: TypeAlias = tuple[cl.Kernel, tuple[int], tuple[int]]
 """A kernel, its number of work-items and its group size."""
+
+
+def _lazily(generate: Callable[..., Any]) -> Callable[..., Any]:
+    def deferred(*arguments: Any, **keywords: Any) -> Any:
+        pair = cache(partial(generate, *arguments, **keywords))
+        return (lambda *a, **k: pair()[0](*a, **k)), (lambda *a, **k: pair()[1](*a, **k))
+
+    return deferred
+
+
+# pyopencl writes two Python functions for each kernel object, which are never used here. Their source stays in
+# `linecache` for good, and each takes longer to add than the last. So they are written only when called.
+invoker.generate_enqueue_and_set_args = _lazily(invoker.generate_enqueue_and_set_args)
 
 
 def place_of(buffer: Buffer) -> Place:

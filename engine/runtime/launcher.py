@@ -164,7 +164,8 @@ class _Launches(Bound):
             if status.flags[0]:
                 status.check()
         except BaseException as error:
-            device.fail(error)
+            device.recover(error)
+            raise
         for name in small:
             fetched[name] = fetched[name].copy()
         return fetched, kept

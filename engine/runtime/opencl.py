@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NoReturn
+from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -86,10 +86,11 @@ class OpenCLDevice(Device):
         try:
             yield
         except BaseException as error:
-            self.fail(error)
+            self.recover(error)
+            raise
 
-    def fail(self, error: BaseException) -> NoReturn:
-        """Waits for what was enqueued, so that its memory can be let go, and raises what `error` means to a caller."""
+    def recover(self, error: BaseException) -> None:
+        """Waits for what was enqueued, so that its memory can be let go. Raises if the device is at fault."""
         try:
             with self.lock:
                 self.queue.finish()
@@ -101,7 +102,6 @@ class OpenCLDevice(Device):
             raise LimitExceeded(
                 f"{self.id} ran out of memory, so FUSEWIRE_MEMORY_BYTES is too high: {error}"
             ) from error
-        raise error
 
 
 class Status:

@@ -2,9 +2,12 @@
 
 import base64
 import gc
+import linecache
+from contextlib import suppress
 
 import ml_dtypes
 import numpy as np
+import pyopencl as cl
 import pytest
 
 from engine.errors import IndexOutOfRange
@@ -112,6 +115,15 @@ def test_a_status_word_fails_one_run(workload, value, error):
     assert workload.run({"x": np.zeros(1, np.float32)})["y"] == 2
 
 
+def test_a_failed_run_lets_go_of_its_memory_at_once(workload):
+    def fail():
+        with suppress(IndexOutOfRange):
+            workload.bind({"n": 3}).run({"x": np.full(3, -100, np.float32)}, keep=["y"])
+        return workload.device.bytes_in_use
+
+    assert len({fail() for _ in range(20)}) == 1
+
+
 def test_prepared_buffers_are_shared_and_raw_weights_released(each_engine, workload):
     constants = each_engine.default_device.constants
     assert ("weight", "w") not in constants
@@ -122,6 +134,18 @@ def test_prepared_buffers_are_shared_and_raw_weights_released(each_engine, workl
     np.testing.assert_array_equal(other.run({"x": x})["y"], expected(x, -W))
     del other
     assert ("prepared", "twice v") not in constants
+
+
+def test_kernel_objects_leave_no_source_behind_and_still_work_for_others(each_engine, workload):
+    before = len(linecache.cache)
+    each_engine.load(reversal(), {})
+    assert len(linecache.cache) == before
+
+    queue, x = each_engine.default_device.queue, np.array([1, 0], np.uint16)
+    source, target = (cl.Buffer(queue.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=a) for a in (x, x * 0))
+    cl.Kernel(cl.Program(queue.context, KERNELS["copy"]).build(), "copy")(queue, (2,), None, source, target)
+    cl.enqueue_copy(queue, y := np.empty_like(x), target)
+    np.testing.assert_array_equal(y, x)
 
 
 def test_a_run_outlives_the_arena(workload):
