@@ -80,4 +80,4 @@ class Sort(Opaque):
         else:
             order = np.argsort(lines, kind="stable")
         count = evaluate(formula(self.shape[self.axis]), sizes)
-        return np.moveaxis(order[..., :count], -1, self.axis)
+        return np.asarray(np.moveaxis(order[..., :count], -1, self.axis))

@@ -6,7 +6,6 @@ The inner program reads the node's operands through placeholders, so passes may 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate
 
 import numpy as np
 
@@ -64,7 +63,7 @@ class Recurrence(Opaque):
     def pieces(self) -> list[tuple[Size, Shape]]:
         """Where each history and each final state starts in the result, and its shape."""
         shapes = [(self.steps, *x.shape) for x in self.emitted] + [x.shape for x in self.updates]
-        return list(zip(accumulate(map(product, shapes), lambda a, b: a + b, initial=0), shapes))
+        return [(total(map(product, shapes[:number])), shape) for number, shape in enumerate(shapes)]
 
     @property
     def operations(self) -> Size:

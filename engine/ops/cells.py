@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 from engine.ir.guards import require
 from engine.ir.index import Index, Size, ceil_div
@@ -36,7 +36,7 @@ def activation(name: str, alphas: list[float], betas: list[float]) -> Activation
         return lambda x: alpha * x + beta if name == "Affine" else alpha * (beta * x).call("tanh")
     schema, given = schema_of(name, 22), {"alpha": alphas, "beta": betas}
     parameters = {key: given[key].pop(0) if given[key] else x.default for key, x in schema.attributes.items()}
-    return partial(schema.operator.function, **parameters)  # type: ignore[arg-type]
+    return cast(Activation, partial(schema.operator.function, **parameters))
 
 
 def clipped(x: Tensor, limit: float | None) -> Tensor:

@@ -48,7 +48,7 @@ class _Block:
         """Field `i`, where each run of bytes holds its first fields in the lowest bits, and the next ones above."""
         planes = 8 // bits
         byte = self.byte(offset + i // (run * planes) * run + i % run)
-        return byte.call("shr", i // run % planes * bits) & (2**bits - 1)
+        return byte.call("shr", i // run % planes * bits) & ((1 << bits) - 1)
 
 
 def _small_float(bits: Scalar, mantissa: int, bias: int) -> Scalar:
@@ -117,7 +117,7 @@ def _nvfp4(b: _Block, i: Index) -> Scalar:
 _Format: TypeAlias = tuple[int, int, Callable[[_Block, Index], Scalar]]
 """A block's elements, its bytes, and the value of one element."""
 
-_FORMATS: Mapping[str, _Format] = {
+FORMATS: Mapping[str, _Format] = {
     "gguf:q1_0": (128, 18, lambda b, i: b.half(0) * _real(2 * b.field(2, 1, 1, i) - 1)),
     "gguf:q2_0": (64, 18, lambda b, i: b.half(0) * _real(b.field(2, 2, 1, i) - 1)),
     "gguf:q4_0": (32, 18, lambda b, i: b.half(0) * _real(b.field(2, 4, 16, i) - 8)),
@@ -147,9 +147,9 @@ _FORMATS: Mapping[str, _Format] = {
 
 @operator("DequantizePacked")
 def dequantize_packed(x: Tensor, *, format: str, shape: list[int], output_dtype: DType | None) -> Tensor:
-    if format not in _FORMATS:
-        raise UnsupportedOperator(f"the format {format!r} is not supported, only {', '.join(_FORMATS)}")
-    elements, size, decode = _FORMATS[format]
+    if format not in FORMATS:
+        raise UnsupportedOperator(f"the format {format!r} is not supported, only {', '.join(FORMATS)}")
+    elements, size, decode = FORMATS[format]
     require(min(shape, default=-1) >= 0, f"shape must have one or more sizes, none negative, and is {shape}")
     require(shape[-1] % elements == 0, f"shape is {shape}, and must end in a multiple of a block's {elements} elements")
     blocks = product(shape) // elements

@@ -77,6 +77,7 @@ def unpack(
         place: Scalar = const(1, UINT64)
         for k in range(1, len(places)):
             place = where(index[axis] % len(places) >= k, places[k], place)
-        return ((group & (2**width - 1)) / place).call("rem", radix).cast(UINT8)
+        digits: Scalar = (group & ((1 << width) - 1)) / place
+        return digits.call("rem", radix).cast(UINT8)
 
     return tabulate(replaced(x.shape, axis, length), code)

@@ -79,7 +79,8 @@ def dequantize_linear(
     steps = x.cast(FLOAT32)
     if zero_point is not None:
         steps -= _along("x_zero_point", zero_point, x, axis, block_size).cast(FLOAT32)
-    return (steps * _along("x_scale", scale, x, axis, block_size).cast(FLOAT32)).stored_as(output_dtype or scale.dtype)
+    to = output_dtype or scale.dtype
+    return (steps * _along("x_scale", scale, x, axis, block_size).cast(FLOAT32)).cast(to.compute).stored_as(to)
 
 
 @operator("DynamicQuantizeLinear")

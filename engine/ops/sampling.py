@@ -1,12 +1,13 @@
 """Operators that read an image at coordinates that come from data."""
 
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from itertools import product as combinations
 from typing import Any
 
+from engine.dtypes import INT64
 from engine.ir.guards import holds, require
-from engine.ir.index import Index, Size, flatten, maximum, product
+from engine.ir.index import Index, Size, maximum, product
 from engine.ir.scalar import Scalar, all_of, scalar, where
 from engine.ir.tensor import Indices, Tensor, fold, tabulate
 from engine.ops.convolution import conv
@@ -21,7 +22,7 @@ from engine.ops.rules import (
     require_sizes,
     same_shape,
 )
-from engine.ops.windows import sliding, sources
+from engine.ops.windows import sliding
 
 _UNROLLED_TAPS = 16
 _FILTERS = {"nearest": None, "linear": LINEAR, "cubic": cubic(-0.75)}
@@ -29,41 +30,50 @@ _FILTERS = {"nearest": None, "linear": LINEAR, "cubic": cubic(-0.75)}
 
 def _sampled(
     x: Tensor,
-    shape: Sequence[Size],
+    points: Sequence[Tensor],
     kernel: Filter | None,
-    locate: Callable[[Indices], tuple[Indices, Sequence[Scalar]]],
     extend: Callable[[Scalar, Size], Scalar] = lambda pixel, _: pixel,
 ) -> Tensor:
-    """Interpolates `x` at the plane and coordinates that `locate` gives. Pixels that `extend` leaves outside are 0."""
+    """Interpolates `x` at some points, given as one tensor of [batch, group of channels, ...] for each coordinate.
+
+    Pixels that `extend` leaves outside are 0. Positions and weights are tensors, so a group's channels share them.
+    """
+    image, field = x.shape[2:], points[0].shape
+    shape, planes = x.shape[:2] + field[2:], x.reshape((*x.shape[:2], product(image)))
     require(0 in shape or x.size != 0, f"X is {list(x.shape)}, which has no pixel to read")
-    image = x.shape[2:]
+    radius, sharing = kernel.radius if kernel else 1, maximum(x.shape[1] // field[1], 1)
 
-    def read(plane: Indices, pixels: Sequence[Scalar]) -> Scalar:
-        pixels = list(map(extend, pixels, image))
-        value = x[plane + tuple(pixel.as_index(size, checked=False) for pixel, size in zip(pixels, image))]
-        return where(all_of((pixel >= 0) & (pixel < size) for pixel, size in zip(pixels, image)), value, 0)
+    def position(at: Indices, taps: Sequence[Index]) -> Scalar:
+        flat, inside = scalar(0), scalar(True)
+        for point, tap, size in zip(points, taps, image):
+            pixel = extend(point[at].call("floor" if kernel else "rint") + (tap + 1 - radius), size)
+            flat, inside = flat * size + pixel.cast(INT64), inside & (pixel >= 0) & (pixel < size)
+        return where(inside, flat, -1)
 
-    def nearest(index: Indices) -> Scalar:
-        plane, point = locate(index)
-        return read(plane, [coordinate.call("rint") for coordinate in point])
-
-    if kernel is None:
-        return tabulate(shape, nearest)
-
-    def term(index: Indices, taps: Sequence[Index]) -> Scalar:
-        plane, point = locate(index)
-        offsets = [tap + 1 - kernel.radius for tap in taps]
-        value = read(plane, [coordinate.call("floor") + offset for coordinate, offset in zip(point, offsets)])
-        for coordinate, offset in zip(point, offsets):
-            distance = abs(coordinate - coordinate.call("floor") - offset).cast(value.dtype)
-            value *= where(all_of([offset >= 0, offset <= 1]), kernel.inner(distance), kernel.outer(distance))
+    def weight(at: Indices, taps: Sequence[Index]) -> Scalar:
+        value = scalar(1, x.dtype.compute)
+        if kernel is None:
+            return value
+        for point, tap in zip(points, taps):
+            distance = abs(point[at] - point[at].call("floor") - (tap + 1 - radius)).cast(value.dtype)
+            value *= where(all_of([tap >= radius - 1, tap <= radius]), kernel.inner(distance), kernel.outer(distance))
         return value
 
-    window = [2 * kernel.radius] * len(image)
+    def term(index: Indices, positions: Tensor, weights: Tensor, taps: Indices = ()) -> Scalar:
+        at = (index[0], index[1] // sharing, *index[2:], *taps)
+        value = planes[*index[:2], positions[at].as_index(product(image), checked=False)]
+        return where(positions[at] >= 0, value * weights[at] if kernel else value, 0)
+
+    window = (2 * radius if kernel else 1,) * len(image)
     if holds(product(window) > _UNROLLED_TAPS):
-        return fold("add", shape, window, term)
-    every_tap = list(combinations(*map(range, window)))
-    return tabulate(shape, lambda index: reduce(Scalar.__add__, [term(index, taps) for taps in every_tap]))
+        positions = tabulate(field + window, lambda i: position(i[: len(field)], i[len(field) :]))
+        weights = tabulate(field + window, lambda i: weight(i[: len(field)], i[len(field) :]))
+        return fold("add", shape, window, lambda index, taps: term(index, positions, weights, taps))
+    by_tap = [
+        (tabulate(field, partial(position, taps=taps)), tabulate(field, partial(weight, taps=taps)))
+        for taps in combinations(*map(range, window))
+    ]
+    return tabulate(shape, lambda index: reduce(Scalar.__add__, [term(index, *tables) for tables in by_tap]))
 
 
 @operator("GridSample", since=20)
@@ -75,9 +85,10 @@ def grid_sample(x: Tensor, grid: Tensor, *, align_corners: int, mode: str, paddi
     kernel = _FILTERS[require_choice("mode", mode, _FILTERS)]
     require_choice("padding_mode", padding_mode, ("zeros", "border", "reflection"))
 
-    def locate(index: Indices) -> tuple[Indices, list[Scalar]]:
-        ratios = [(grid[index[0], *index[2:], rank - 1 - axis] + 1) / 2 for axis in range(rank)]
-        return index[:2], [r * (size - 1) if align_corners else r * size - 0.5 for r, size in zip(ratios, x.shape[2:])]
+    def coordinate(axis: int) -> Tensor:
+        given = grid.reindex((x.shape[0], 1, *grid.shape[1:-1]), lambda i: (i[0], *i[2:], rank - 1 - axis))
+        ratio, size = (given + 1) / 2, x.shape[2 + axis]
+        return ratio * (size - 1) if align_corners else ratio * size - 0.5
 
     def extend(pixel: Scalar, size: Size) -> Scalar:
         if padding_mode == "reflection":
@@ -86,7 +97,7 @@ def grid_sample(x: Tensor, grid: Tensor, *, align_corners: int, mode: str, paddi
             pixel = pixel.call("min", (period if align_corners else period - 1) - pixel)
         return pixel if padding_mode == "zeros" else pixel.call("max", 0).call("min", size - 1)
 
-    y = _sampled(as_real(x) if kernel else x, x.shape[:2] + grid.shape[1:-1], kernel, locate, extend)
+    y = _sampled(as_real(x) if kernel else x, list(map(coordinate, range(rank))), kernel, extend)
     return y.cast(x.dtype.compute)
 
 
@@ -139,15 +150,17 @@ def deformable_conv(
     require_shape("offset", offset, (batch, offset_group * taps * rank, *places))
     require_shape("mask", mask, (batch, offset_group * taps, *places))
 
-    def field(index: Indices) -> Index:
-        return index[1] // sharing * taps + flatten(index[2 : 2 + rank], kernel)
+    shifts = offset.reshape((batch, offset_group, *kernel, rank, *places))
 
-    def locate(index: Indices) -> tuple[Indices, list[Scalar]]:
-        regular = sources(slides, index[-rank:], index[2 : 2 + rank])
-        return index[:2], [offset[index[0], field(index) * rank + a, *index[-rank:]] + regular[a] for a in range(rank)]
+    def coordinate(axis: int) -> Tensor:
+        return tabulate(
+            (batch, offset_group, *kernel, *places),
+            lambda i: shifts[*i[:-rank], axis, *i[-rank:]] + slides[axis].source(i[axis - rank], i[2 + axis]),
+        )
 
-    seen = _sampled(x, (batch, channels, *kernel, *places), LINEAR, locate)
+    seen = _sampled(x, list(map(coordinate, range(rank))), LINEAR)
     if mask is not None:
-        seen *= mask.reindex(seen.shape, lambda index: (index[0], field(index), *index[-rank:]))
+        scales = mask.reshape((batch, offset_group, *kernel, *places))
+        seen *= scales.reindex(seen.shape, lambda i: (i[0], i[1] // sharing, *i[2:]))
     pointwise = w.reshape((w.shape[0], w.shape[1] * taps, *[1] * rank))
     return conv(seen.reshape((batch, channels * taps, *places)), pointwise, bias, group=group)

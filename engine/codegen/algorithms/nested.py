@@ -130,7 +130,7 @@ class _Steps:
                 addressing.memories |= {x: self._view(node, start) for x, (start, _) in zip(inner, finals)}
                 for stage in node.stages:
                     addressing.memories[stage] = self._view(stage, 0)
-                    self._compute(stage, addressing.memories[stage], addressing(stage.body))
+                    self._compute(stage, addressing.memories[stage], addressing(stage.body), step % 2)
                     team.sync()
                 for x, (start, _) in zip(node.emitted, histories):
                     self._copy(x, addressing.memories[x], self._view(node, start + step * x.size))
@@ -141,7 +141,7 @@ class _Steps:
 
     def _view(self, tensor: Tensor, start: Index) -> Memory:
         """A fresh name for the result or a stage's scratch, which keeps its loads within the current step."""
-        stages, printer = self._node.stages, self._printer
+        stages, printer = list[Tensor](self._node.stages), self._printer
         memory = (
             self._memories[tensor]
             if tensor is self._node
@@ -154,7 +154,8 @@ class _Steps:
         offset = flatten(tensor.axes, tensor.shape)
         self._compute(tensor, target, source.at(offset))
 
-    def _compute(self, tensor: Tensor, memory: Memory, body: Scalar) -> None:
+    def _compute(self, tensor: Tensor, memory: Memory, body: Scalar, backward: Index = 0) -> None:
+        """A CPU walks a product's weights `backward` at every other step, to start with those still in cache."""
         team, printer, is_sum = self._team, self._printer, isinstance(body, Reduction)
         height = self._tile if is_sum else 1
         vectors = 1 if not is_sum else _VECTORS if height == 1 or native_width(team.target) == 16 else _VECTORS // 2
@@ -165,7 +166,9 @@ class _Steps:
             def tile_loops() -> Sequence[Index]:
                 if team.on_gpu:
                     return unflatten(loops.enter_context(team.each("i", product(tiles.shape))), tiles.shape)
-                return [loops.enter_context(printer.loop("i", size)) for size in tiles.shape]
+                *outer, last = [loops.enter_context(printer.loop("i", size)) for size in tiles.shape]
+                mirrored = last + backward * (tiles.shape[-1] - 1 - 2 * last)
+                return [*outer, printer.variable("column", tiles.shape[-1], mirrored) if is_sum else last]
 
             # A product's weights stay in cache while the rows pass by.
             tile = tile_loops() if is_sum else None

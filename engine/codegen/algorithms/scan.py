@@ -17,7 +17,7 @@ from engine.ir.tensor import Tensor
 from engine.passes.address import Memory
 from engine.plan import Target
 
-_VECTORS = 4
+_VECTORS = 8
 _RUN = 8
 """Consecutive elements that one member of a team takes at a time."""
 _SHORT = 1024
