@@ -57,7 +57,7 @@ def encode(value: Scalar, dtype: DType) -> Scalar:
     magnitude = bits & _MAGNITUDE
     if dtype is FLOAT8E8M0:
         nearest = (magnitude + (1 << _MANTISSA - 1)).call("shr", _MANTISSA)
-        nearest = where(magnitude <= 1 << _MANTISSA - 1, 0, nearest)
+        nearest = where(magnitude < 3 << _MANTISSA - 2, 0, nearest)
         return where((value > 0) & (value < math.inf), nearest, 255)
     info = ml_dtypes.finfo(dtype.numpy)
     dropped = _MANTISSA - info.nmant
@@ -69,4 +69,5 @@ def encode(value: Scalar, dtype: DType) -> Scalar:
         code = where(size < float(info.smallest_normal), steps, code)
     code = where(code > _code_of(float(info.max), dtype), _code_of(math.inf, dtype), code)
     signed = bits < 0 if _code_of(-0.0, dtype) else (bits < 0) & code.ne(0)
-    return where(value.ne(value), _code_of(math.nan, dtype), where(signed, code | sign, code))
+    nan = where(bits < 0, _code_of(-math.nan, dtype), scalar(_code_of(math.nan, dtype), INT32))
+    return where(value.ne(value), nan, where(signed, code | sign, code))

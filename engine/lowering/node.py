@@ -117,7 +117,9 @@ def _literal(literal: Literal, dtype: DType) -> Tensor:
 def _attribute(schema: Schema, node: Node, name: str, default: Any = None) -> Any:
     declared = schema.attributes.get(name)
     value = node.attributes.get(name, declared.default) if declared else None
-    if declared is None or value is None or (declared.kind == "dtype" and value == 0 and not declared.required):
+    if declared and declared.kind == "dtype" and value == 0:  # ONNX's "undefined"
+        value = declared.default or None
+    if declared is None or value is None:
         require(not (declared and declared.required), f"needs the attribute '{name}'")
         return default
     if declared.kind == "dtype":

@@ -21,6 +21,8 @@ def converted(value: Scalar, to: DType, *, saturate: bool = True, round_mode: st
     if not to.is_narrow:
         return value.cast(to)
     if to.is_integer:
+        if value.dtype.is_float:  # ONNX leaves a float out of range open, and its tests expect 0
+            value = where((value > to.limits[0] - 1) & (value < to.limits[1] + 1), value, 0)
         return value.cast(INT32).cast(to)
     value = value.cast(FLOAT32)
     if to is FLOAT8E8M0:

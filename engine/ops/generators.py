@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from engine.dtypes import INT64, DType
-from engine.errors import UnsupportedOperator
 from engine.ir.guards import require
 from engine.ir.index import Size
 from engine.ir.scalar import Scalar, scalar, where
@@ -18,22 +17,9 @@ from engine.ops.slicing import count_steps
 
 
 @operator("Constant")
-def constant(
-    *,
-    value: Tensor | None,
-    value_float: float | None,
-    value_floats: list[float] | None,
-    value_int: int | None,
-    value_ints: list[int] | None,
-) -> Tensor:
-    with np.errstate(over="ignore"):
-        given = [table(np.array(x, np.float32)) for x in (value_float, value_floats) if x is not None]
-    given += [table(np.array(x, np.int64)) for x in (value_int, value_ints) if x is not None]
-    given += [] if value is None else [value]
-    if not given:
-        raise UnsupportedOperator("needs a value, which can't be sparse or hold strings")
-    require(len(given) == 1, f"takes one of its value attributes, and has {len(given)}")
-    return given[0]
+def constant(*, value: Tensor) -> Tensor:
+    """Reading a graph turns these nodes into constants, whichever attribute holds the value."""
+    return value
 
 
 @operator("ConstantOfShape")

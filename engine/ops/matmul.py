@@ -1,5 +1,7 @@
 """Matrix products."""
 
+from typing import Any
+
 from engine.ir.guards import require, same
 from engine.ir.index import Index
 from engine.ir.scalar import Scalar
@@ -7,7 +9,7 @@ from engine.ir.tensor import Indices, Tensor, broadcast_shapes, contract
 from engine.ops.elementwise import sum_of
 from engine.ops.operands import as_real, broadcast_to
 from engine.ops.registry import operator
-from engine.ops.rules import require_shape
+from engine.ops.rules import require_rank, require_shape
 
 
 @operator("MatMul")
@@ -26,10 +28,20 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
 
 
 @operator("Gemm")
+def gemm_of_matrices(a: Tensor, b: Tensor, c: Tensor | None, **attributes: Any) -> Tensor:
+    require_rank("A", a, 2)
+    return gemm(a, b, c, **attributes)
+
+
+@operator("Gemm", since=29)
 def gemm(a: Tensor, b: Tensor, c: Tensor | None, *, alpha: float, beta: float, transA: int, transB: int) -> Tensor:
-    require(a.rank == b.rank == 2, f"needs two matrices: a is {list(a.shape)}, b is {list(b.shape)}")
-    y = matmul(a.transpose([1, 0]) if transA else a, b.transpose([1, 0]) if transB else b)
-    terms = [(alpha, y)] + ([] if c is None else [(beta, broadcast_to("C", c, y.shape))] if beta else [])
+    require_rank("B", b, 2)
+    if transA and a.rank > 1:
+        a = a.transpose([*range(a.rank - 2), a.rank - 1, a.rank - 2])
+    y = matmul(a, b.transpose([1, 0]) if transB else b)
+    terms = [(alpha, y)]
+    if c is not None and beta != 0:
+        terms.append((beta, broadcast_to("C", c, y.shape)))
     if all(factor == 1 for factor, _ in terms):
         return sum_of(*[term for _, term in terms])
     return sum_of(*[as_real(term) * factor for factor, term in terms]).cast(y.dtype)
