@@ -5,6 +5,7 @@ import { byId, plural, svg, typeName } from "./dom.js";
 
 const MOST_NODES = 80;
 const MOST_BOXES = 1500;
+const LONGEST_WIRE = 12; // In steps. A mask that every layer reads would otherwise tangle a large graph.
 const MARGIN = 18;
 
 const clipped = (text, length) => (text.length > length ? `${text.slice(0, length - 1)}…` : text);
@@ -21,15 +22,25 @@ export function operatorsOf(step, { nodes }) {
   return [...new Set(nodes.filter((node) => labels.has(node.label)).map((node) => node.op))];
 }
 
-/** The boxes and wires to lay out. A node that several steps compute is drawn in the first. */
+/** The step in which each node is drawn: the first that covers it, or the last of a run that all do. */
+function homes(steps) {
+  const stepOf = new Map();
+  steps.forEach(({ nodes }, step) => {
+    for (const label of nodes) if ((stepOf.get(label) ?? step - 1) === step - 1) stepOf.set(label, step);
+  });
+  return stepOf;
+}
+
+/** The boxes and wires to lay out. */
 function diagram({ steps, outline }) {
   const detailed = outline.nodes.length <= MOST_NODES;
-  const stepOf = new Map(steps.flatMap(({ nodes }, step) => nodes.map((label) => [label, step])).reverse());
+  const stepOf = homes(steps);
   const [boxes, wires, origins] = [new Map(), new Map(), new Map()];
   const add = (entry) => boxes.set(entry.v, entry);
   const originsOf = (values) => [...new Set(values.flatMap((value) => origins.get(value) ?? []))];
   const connect = (values, w) => {
-    for (const v of originsOf(values)) if (v !== w) wires.set(`${v} ${w}`, { v, w });
+    const isFar = (v) => !detailed && boxes.get(w).step - boxes.get(v).step > LONGEST_WIRE;
+    for (const v of originsOf(values)) if (v !== w && !isFar(v)) wires.set(`${v} ${w}`, { v, w });
   };
 
   Object.entries(outline.inputs).forEach(([name, type], position) => {
@@ -65,7 +76,7 @@ function drawBox({ x, y, width, height, title, note, kind, step, label }) {
   const frame = { x: x - width / 2, y: y - height / 2, width, height, rx: kind === "port" ? height / 2 : 7 };
   const attributes = step === undefined ? {} : { "data-step": step };
   if (title === undefined) {
-    const badge = svg("text", { x: frame.x + 12, y: frame.y + 12, class: "badge" }, `${step + 1}`);
+    const badge = svg("text", { x: frame.x + 13, y: frame.y + 14, class: "badge" }, `${step + 1}`);
     return svg("g", { class: "kernel", ...attributes }, svg("rect", { ...frame, rx: 12 }), badge);
   }
   const hint = kind === "folded" ? `${label}: worked out ahead of the run` : (label ?? title);
@@ -74,44 +85,59 @@ function drawBox({ x, y, width, height, title, note, kind, step, label }) {
   return svg("g", { class: `node ${kind}`, ...attributes }, svg("title", {}, hint), svg("rect", frame), lines);
 }
 
-/** A curve from the first point to the last that rounds the corners between. */
-function drawWire({ points }) {
-  const bends = points.slice(1, -1).map((point, position) => {
-    const next = points[position + 2];
-    return `Q${point.x},${point.y} ${(point.x + next.x) / 2},${(point.y + next.y) / 2}`;
+/** A curve from the foot of one box to the head of another, upright at each point that the layout gave it. */
+function drawWire({ points }, from, to) {
+  const anchor = ({ x, y, width, height }, side, towards) => {
+    const reach = width / 2 - 22;
+    return { x: x + Math.max(-reach, Math.min(reach, towards.x - x)), y: y + (side * height) / 2 };
+  };
+  const between = points.length > 5 ? points.slice(2, -2) : [];
+  const path = [anchor(from, 1, between[0] ?? to), ...between];
+  path.push(anchor(to, -1, path.at(-1)));
+  const curves = path.slice(1).map(({ x, y }, before) => {
+    const middle = (path[before].y + y) / 2;
+    return `C${path[before].x},${middle} ${x},${middle} ${x},${y}`;
   });
-  const d = `M${points[0].x},${points[0].y} ${bends.join(" ")} L${points.at(-1).x},${points.at(-1).y}`;
+  const d = `M${path[0].x},${path[0].y} ${curves.join(" ")}`;
   return svg("path", { d, class: "wire", "marker-end": "url(#arrow)" });
 }
 
+/** The box around some boxes or points. */
+function bounds(items, marginX, marginY) {
+  const [[x, width], [y, height]] = [["x", "width", marginX], ["y", "height", marginY]].map(([axis, size, margin]) => {
+    const low = Math.min(...items.map((item) => item[axis] - (item[size] ?? 0) / 2));
+    const high = Math.max(...items.map((item) => item[axis] + (item[size] ?? 0) / 2));
+    return [(low + high) / 2, high - low + 2 * margin];
+  });
+  return { x, y, width, height };
+}
+
+/** Returns the first step that is drawn. */
 export function draw(plan) {
   const { boxes, wires } = diagram(plan);
   const pane = byId("drawing");
-  if (boxes.length > MOST_BOXES) return pane.replaceChildren(`${plan.steps.length} steps are too many to draw.`);
-  layout(boxes, wires, { nodesep: 22, ranksep: 11 }, {});
-
-  const corners = boxes.flatMap(({ x, y, width, height }) => [-1, 1].map((side) => ({
-    x: x + (side * width) / 2,
-    y: y + (side * height) / 2,
-  })));
-  const points = [...corners, ...wires.flatMap((wire) => wire.points)];
-  const [[left, width], [top, height]] = ["x", "y"].map((axis) => {
-    const values = points.map((point) => point[axis]).sort((a, b) => a - b);
-    return [values[0] - MARGIN, values.at(-1) - values[0] + 2 * MARGIN];
-  });
-  const scale = Math.max(0.7, Math.min(1.1, (pane.clientWidth - 16) / width, pane.clientHeight / height));
-  const marker = { id: "arrow", viewBox: "0 0 8 8", refX: 7, refY: 4, markerWidth: 5, markerHeight: 5, orient: "auto" };
+  if (boxes.length > MOST_BOXES) {
+    pane.replaceChildren(`${plan.steps.length} steps are too many to draw.`);
+    return 0;
+  }
+  layout(boxes, wires, { nodesep: 26, ranksep: 26 }, {});
   const groups = boxes.filter(({ title }) => title === undefined);
-  const others = boxes.filter(({ title }) => title !== undefined);
+  const nodes = new Map(boxes.filter(({ title }) => title !== undefined).map((node) => [node.v, node]));
+  for (const group of groups) Object.assign(group, bounds(boxes.filter(({ parent }) => parent === group.v), 26, 12));
+
+  const { x, y, width, height } = bounds([...boxes, ...wires.flatMap((wire) => wire.points)], MARGIN, MARGIN);
+  const scale = Math.max(0.7, Math.min(1.1, (pane.clientWidth - 16) / width, (pane.clientHeight - 4) / height));
+  const marker = { id: "arrow", viewBox: "0 0 8 8", refX: 7, refY: 4, markerWidth: 5, markerHeight: 5, orient: 90 };
   pane.replaceChildren(svg(
     "svg",
-    { viewBox: `${left} ${top} ${width} ${height}`, width: width * scale, height: height * scale },
+    { viewBox: `${x - width / 2} ${y - height / 2} ${width} ${height}`, width: width * scale, height: height * scale },
     svg("marker", marker, svg("path", { d: "M0,0 L8,4 L0,8z" })),
     groups.map(drawBox),
-    wires.map(drawWire),
-    others.map(drawBox),
+    wires.map((wire) => drawWire(wire, nodes.get(wire.v), nodes.get(wire.w))),
+    [...nodes.values()].map(drawBox),
   ));
   pane.scrollTo((pane.scrollWidth - pane.clientWidth) / 2, 0);
+  return Math.min(...boxes.map(({ step }) => step ?? Infinity));
 }
 
 export function highlight(step) {

@@ -1,6 +1,27 @@
 // An input that a request leaves out is made up, at the size in "shapes".
 
 export const EXAMPLES = {
+  "Soft nearest neighbours": `{
+  "graph": {
+    "inputs": {
+      "query": {"dtype": "float32", "shape": ["m", 1, 64]},
+      "keys": {"dtype": "float32", "shape": ["n", 64]}
+    },
+    "nodes": [
+      {"op": "Sub", "inputs": ["query", "keys"], "outputs": ["gap"]},
+      {"op": "Abs", "inputs": ["gap"], "outputs": ["size"]},
+      {"op": "ReduceSum", "inputs": ["size", [-1]],
+       "outputs": ["far"], "attributes": {"keepdims": 0}},
+      {"op": "Mul", "inputs": ["far", -0.5], "outputs": ["score"]},
+      {"op": "Softmax", "inputs": ["score"], "outputs": ["share"]},
+      {"op": "MatMul", "inputs": ["share", "keys"], "outputs": ["v"]},
+      {"op": "Tanh", "inputs": ["v"], "outputs": ["y"]}
+    ],
+    "outputs": ["y"]
+  },
+  "shapes": {"query": [512, 1, 64], "keys": [512, 64]}
+}
+`,
   "Feed-forward block": `{
   "graph": {
     "inputs": {
@@ -75,23 +96,6 @@ export const EXAMPLES = {
     "outputs": ["y"]
   },
   "shapes": {"x": [512, 768]}
-}
-`,
-  "Pairwise distances": `{
-  "graph": {
-    "inputs": {
-      "a": {"dtype": "float32", "shape": ["m", 1, 64]},
-      "b": {"dtype": "float32", "shape": ["n", 64]}
-    },
-    "nodes": [
-      {"op": "Sub", "inputs": ["a", "b"], "outputs": ["gap"]},
-      {"op": "Abs", "inputs": ["gap"], "outputs": ["size"]},
-      {"op": "ReduceSum", "inputs": ["size", [-1]],
-       "outputs": ["distance"], "attributes": {"keepdims": 0}}
-    ],
-    "outputs": ["distance"]
-  },
-  "shapes": {"a": [512, 1, 64], "b": [512, 64]}
 }
 `,
   "Convolution and pooling": `{

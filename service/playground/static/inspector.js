@@ -9,11 +9,11 @@ const C_TOKENS = new RegExp(`(?<comment>//.*|/\\*[^]*?\\*/)|\\b(?<word>${C_WORDS
 const bytes = (count) => (count < 1e6 ? `${+(count / 1e3).toPrecision(3)} kB` : `${+(count / 1e6).toPrecision(3)} MB`);
 const faint = (text) => html("span", { class: "faint" }, text);
 
-export function showSteps(plan) {
+export function showSteps(plan, open) {
   for (const id of ["timing", "outputs", "device"]) byId(id).replaceChildren();
   byId("traffic").textContent = `${bytes(plan.bytes_moved)} moved · ${bytes(plan.scratch_bytes)} of scratch`;
   byId("steps").replaceChildren(...plan.steps.map((step, position) => drawStep(step, position, plan)));
-  choose(0, false);
+  choose(open, false);
 }
 
 function drawStep(step, position, plan) {
@@ -26,9 +26,18 @@ function drawStep(step, position, plan) {
     highlight(position);
     if (details.children.length > 1) return;
     if (step.reason) details.append(html("p", { class: "reason" }, faint("Fusion stops here: "), step.reason));
-    if (step.source) details.append(html("pre", { class: "source", tabindex: 0 }, coloured(step.source, C_TOKENS)));
+    if (step.source) appendSource(details, step.source);
   };
   return details;
+}
+
+/** Scrolled past the pragmas and helpers, to the comment above the kernel. */
+function appendSource(parent, source) {
+  const start = Math.max(0, source.search(/^(\/\/.*\n)*(__)?kernel /m));
+  const kernel = html("div", {}, coloured(source.slice(start), C_TOKENS));
+  const view = html("pre", { class: "source", tabindex: 0 }, coloured(source.slice(0, start), C_TOKENS), kernel);
+  parent.append(view);
+  view.scrollTop = kernel.offsetTop - view.offsetTop - 10;
 }
 
 export function choose(position, reveal = true) {
@@ -63,5 +72,5 @@ export function showTiming(fused, unfused) {
   byId("timing").replaceChildren(...row("Fused", fused));
   if (!unfused) return;
   const ratio = html("b", {}, `${(unfused.run_ms / fused.run_ms).toFixed(1)}×`);
-  byId("timing").append(...row("Unfused", unfused), html("p", {}, ratio, faint(" the speed of one kernel an operator")));
+  byId("timing").append(...row("Unfused", unfused), html("p", {}, ratio, faint(" as fast as with each operator on its own")));
 }

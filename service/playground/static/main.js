@@ -54,8 +54,7 @@ async function explore(trial) {
   say("Compiling…");
   const plan = await trial.plan();
   document.body.classList.remove("stale");
-  draw(plan);
-  inspector.showSteps(plan);
+  inspector.showSteps(plan, draw(plan));
 
   say("Running…");
   const fused = await trial.time({});
@@ -68,7 +67,8 @@ async function explore(trial) {
 }
 
 async function open(file, signal) {
-  byId("examples").selectedIndex = -1;
+  byId("examples").selectedIndex = 0;
+  byId("examples").options[0].textContent = file.name;
   if (file.name.toLowerCase().endsWith(".json")) {
     const text = await file.text();
     editor.setText(text);
@@ -99,6 +99,7 @@ function openFirst([file]) {
 }
 
 byId("examples").append(...Object.keys(EXAMPLES).map((name) => html("option", {}, name)));
+byId("examples").selectedIndex = 1;
 byId("examples").onchange = showExample;
 byId("run").onclick = byId("key").onchange = () => attempt(run);
 byId("open").onclick = () => byId("file").click();
