@@ -128,7 +128,9 @@ def quoted(value: object) -> str:
             return f"an integer of {value.bit_length()} bits"
         case int() | float():
             return repr(value)
-    return {list: "a list", dict: "an object"}.get(type(value), f"a value of type {type(value).__name__}")
+        case list():
+            return "a list"
+    return "an object" if isinstance(value, dict) else f"a value of type {type(value).__name__}"
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

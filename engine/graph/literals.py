@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from engine.dtypes import BOOL, BY_ONNX, FLOAT32, INT64, DType
+from engine.dtypes import BOOL, BY_ONNX, FLOAT32, FLOAT64, INT64, DType
 from engine.errors import InvalidTensor
 from engine.graph.canonical import constant_of
 from engine.graph.model import ARGUMENTS, Constant, Literal, Node, TensorType
@@ -58,9 +58,11 @@ def _node_types(node: Node, dtypes: Mapping[str | None, DType | None]) -> tuple[
         elif formal and formal.variable and isinstance(value, str):
             dtype = dtypes.get(value)
             bound[formal.variable] = dtype if bound.get(formal.variable, dtype) is dtype else None
+    may_be_float64 = any(dtypes.get(value) in (None, FLOAT64) for value in node.inputs if isinstance(value, str))
     for variable, written in literals.items():
-        if variable not in bound:
-            bound[variable] = _written_type(written)
+        dtype = _written_type(written)
+        if variable not in bound and not (dtype is FLOAT32 and may_be_float64):
+            bound[variable] = dtype
 
     def type_of(formal: Formal | None) -> DType | None:
         if formal is None:

@@ -3,6 +3,7 @@
 from itertools import chain
 from typing import Any, NoReturn
 
+import ml_dtypes
 import numpy as np
 
 from engine.dtypes import BOOL, Array, DType
@@ -70,6 +71,8 @@ def _narrowed(wide: Array, dtype: DType, pointer: str) -> Array:
             if np.isfinite(array).all() and dtype.itemsize > 1:
                 return array
             wrong = (np.isinf(array) != np.isinf(wide)) | (np.isnan(array) != np.isnan(wide))
+            if dtype.bits < 8:  # these saturate
+                wrong |= abs(wide) > float(ml_dtypes.finfo(dtype.numpy).max)
         else:
             low, high = dtype.limits
             wrong = (wide < int(low)) | (wide >= int(high) + 1) | (array.astype(wide.dtype) != wide)

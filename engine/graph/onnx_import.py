@@ -203,11 +203,11 @@ class _Importer:
         scope = _Scope(outer.builder, opset, outer.depth + 1, call, names, arguments)
         for node in function.node:
             self._read_node(node, scope, call.pointer)
-        for inner, name in zip(function.output, call.outputs):
-            if name:
+        for inner, result in zip(function.output, call.outputs):
+            if result:
                 source = scope.required(inner, call.pointer)
                 outer.builder.add_node(
-                    Node("Identity", DEFAULT_OPSET, (source,), (name,), {}, call.label, call.pointer)
+                    Node("Identity", DEFAULT_OPSET, (source,), (result,), {}, call.label, call.pointer)
                 )
 
 

@@ -28,6 +28,7 @@ def read_quantization(
     if zero_point.shape not in ((), (scale.size,)):
         refuse(f"there are {scale.size} scales and {zero_point.size} zero points", f"{pointer}/zero_point")
     axis = _axis(fields.get("axis"), scale.size, shape, pointer) if scale.ndim else None
+    axis = axis if scale.size > 1 else None
     scales = tuple(float(str(number)) for number in scale.flat)  # the shortest decimal of each float32
     return Quantization(dtype, scales, tuple(np.broadcast_to(zero_point, scale.size).tolist()), axis)
 

@@ -14,7 +14,8 @@ def stripped(graph: Graph) -> Graph:
     """Large constants lose their arrays, except the few whose values decide a shape or an axis."""
     read = shape_sources(graph)
     constants = {name: value if name in read else _stripped(value) for name, value in graph.constants.items()}
-    return replace(graph, constants=constants, nodes=tuple(map(_stripped_node, graph.nodes)), dead=())
+    nodes, dead = (tuple(map(_stripped_node, part)) for part in (graph.nodes, graph.dead))
+    return replace(graph, constants=constants, nodes=nodes, dead=dead)
 
 
 def shape_sources(graph: Graph) -> set[str]:

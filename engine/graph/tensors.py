@@ -61,8 +61,9 @@ def _from_base64(text: Any, dtype: DType, shape: tuple[int, ...], pointer: str) 
     expected = math.prod(shape) * dtype.itemsize
     if len(data) != expected:
         refuse(f"{dtype}{list(shape)} takes {expected} bytes, and there are {len(data)}", pointer)
-    if dtype is BOOL and np.frombuffer(data, np.uint8).max(initial=0) > 1:
-        refuse("the byte of a bool is 0 or 1", pointer)
+    bits = 1 if dtype is BOOL else dtype.bits
+    if bits < 8 and np.frombuffer(data, np.uint8).max(initial=0) >> bits:
+        refuse(f"each {dtype} takes one byte, whose value is below {2**bits}", pointer)
     return np.frombuffer(data, dtype.numpy).reshape(shape)
 
 

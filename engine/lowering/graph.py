@@ -1,17 +1,22 @@
 """Lowers a whole graph over symbolic sizes, and says which runs the result serves."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 
 from engine.dtypes import Array
-from engine.errors import InvalidGraph, InvalidTensor, Problem, UnsupportedOperator
-from engine.graph.model import Graph, Node, TensorType
+from engine.errors import InvalidGraph, InvalidTensor, Report, UnsupportedOperator, quoted
+from engine.graph.model import ARGUMENTS, SMALL, Constant, Graph, Node, Quantization, TensorType
+from engine.graph.strip import shape_sources
 from engine.ir.guards import Assumptions, Specialize, Undecided, holds, pin
-from engine.ir.index import Shape, Size, Symbol, substitute
-from engine.ir.known import KnownValues, NeedsValues
+from engine.ir.index import Atom, Shape, Size, Symbol, substitute
+from engine.ir.known import NeedsValues
 from engine.ir.program import Program
 from engine.ir.tensor import Input, Tensor, in_order, table
-from engine.lowering.node import constant_tensor, lower_node
+from engine.lowering.arguments import lower_arguments
+from engine.lowering.node import constant_tensor
+from engine.lowering.quantized import NodeLowering, Quantized, Value, labelled, moved_positions, stored
+from engine.ops.schema import schema_of
 
 
 @dataclass(frozen=True)
@@ -42,37 +47,60 @@ def lower(graph: Graph, example: Example, *, fuse: bool = True) -> Lowered:
         assumptions = Assumptions(sizes)
         try:
             with assumptions.active():
-                values, origins = _lower_nodes(graph, graph.nodes, signature, pinned)
+                walk = _Walk(graph, signature, pinned)
+                for position, node in enumerate(graph.nodes):
+                    walk.lower(node, position)
+                walk.report.refuse_if_any()
         except Specialize as request:
-            signature = {
-                name: tuple(substitute(size, request.replacements) for size in shape)
-                for name, shape in signature.items()
-            }
+            signature = _specialized(signature, request.replacements)
         except NeedsValues as request:
             pinned |= _values_of(request.tensors, example)
+            symbols = [size for name in pinned for size in signature[name] if isinstance(size, Symbol)]
+            signature = _specialized(signature, {symbol: sizes[symbol.name] for symbol in symbols})
+        except UnsupportedOperator:
+            raise
         except InvalidGraph as error:
             if signature == example.shapes:
                 raise InvalidTensor(*error.problems) from None
             signature = dict(example.shapes)  # fails again, with numbers in the message
         else:
-            outputs = {name: values[value] for name, value in graph.outputs.items()}
-            boundaries = frozenset(() if fuse else values.values())
-            return Lowered(Program(outputs, origins, boundaries), signature, pinned, assumptions)
+            outputs = {name: stored(walk.values[value]) for name, value in graph.outputs.items()}
+            boundaries = frozenset(() if fuse else map(stored, walk.values.values()))
+            return Lowered(Program(outputs, walk.origins, boundaries), signature, pinned, assumptions)
 
 
 def infer(graph: Graph) -> dict[str, TensorType | None]:
     """Validates every node without any run's sizes. An output is None if its type needs a run's values."""
+    signature, _ = _signature(graph, None)
     with Assumptions().active():
-        values, _ = _lower_nodes(graph, graph.nodes + graph.dead, _signature(graph, None)[0], {}, validating=True)
+        walk = _Walk(graph, signature, {})
+        for position, node in enumerate(graph.nodes + graph.dead):
+            walk.validate(node, position)
+    walk.report.refuse_if_any()
     names = {size for declared in graph.inputs.values() for size in declared.shape or ()}
 
     def written(size: Size) -> int | str | None:
         return size if isinstance(size, int) else size.name if isinstance(size, Symbol) and size.name in names else None
 
-    return {
-        name: TensorType(values[value].dtype, tuple(map(written, values[value].shape))) if value in values else None
-        for name, value in graph.outputs.items()
-    }
+    def type_of(name: str) -> TensorType | None:
+        quantization = walk.quantization_of(name)
+        if name in walk.values:
+            tensor = stored(walk.values[name])
+            return TensorType(tensor.dtype, tuple(map(written, tensor.shape)), quantization)
+        return TensorType(quantization.dtype, None, quantization) if quantization else graph.inputs.get(name)
+
+    return {name: type_of(value) for name, value in graph.outputs.items()}
+
+
+def output_quantization(graph: Graph) -> dict[str, Quantization]:
+    """Of the outputs that have one. Only a graph that declares some quantization is lowered to find it."""
+    declared = [node.attributes["types"] for node in graph.nodes if node.op == ARGUMENTS]
+    parts: Iterable[TensorType | Constant | Node] = chain(
+        graph.inputs.values(), graph.constants.values(), graph.nodes, *declared
+    )
+    if not any(part.quantization for part in parts):
+        return {}
+    return {name: output.quantization for name, output in infer(graph).items() if output and output.quantization}
 
 
 def _signature(graph: Graph, example: Example | None) -> tuple[dict[str, Shape], dict[str, int]]:
@@ -98,47 +126,100 @@ def _signature(graph: Graph, example: Example | None) -> tuple[dict[str, Shape],
     return signature, sizes
 
 
+def _specialized(signature: Mapping[str, Shape], replacements: Mapping[Atom, Size]) -> dict[str, Shape]:
+    return {name: tuple(substitute(size, replacements) for size in shape) for name, shape in signature.items()}
+
+
 def _values_of(tensors: list[Tensor], example: Example) -> dict[str, Array]:
     names = [tensor.name for tensor in tensors if isinstance(tensor, Input)]
-    if len(names) < len(tensors) or not example.values.keys() >= set(names):
-        raise UnsupportedOperator(f"a shape or an axis depends on the contents of {names or 'a large constant'}")
+    if missing := [quoted(name) for name in names if name not in example.values]:
+        raise UnsupportedOperator(
+            f"a shape or an axis depends on the contents of {', '.join(missing)}, "
+            f"which takes a run whose input has at most {SMALL} elements"
+        )
     return {name: example.values[name] for name in names}
 
 
-def _lower_nodes(
-    graph: Graph,
-    nodes: tuple[Node, ...],
-    signature: Mapping[str, Shape],
-    pinned: Mapping[str, Array],
-    *,
-    validating: bool = False,
-) -> tuple[dict[str, Tensor], dict[Tensor, frozenset[int]]]:
-    """Each value's tensor, and each tensor's nodes. What follows a failed or undecided node is passed over."""
-    values = {name: constant_tensor(constant) for name, constant in graph.constants.items()}
-    for name, shape in signature.items():
-        values[name] = table(pinned[name]) if name in pinned else Input(shape, graph.inputs[name].dtype, name)
-    origins: dict[Tensor, frozenset[int]] = dict.fromkeys(values.values(), frozenset())
-    known = KnownValues()
-    errors: list[InvalidGraph] = []
-    for position, node in enumerate(nodes):
-        if any(isinstance(name, str) and name not in values for name in node.inputs):
-            continue
+class _Walk:
+    """One pass over a graph's nodes. What follows a failed or an undecided node is passed over."""
+
+    def __init__(self, graph: Graph, signature: Mapping[str, Shape], pinned: Mapping[str, Array]) -> None:
+        self.report = Report()
+        self.values: dict[str, Value] = {}
+        read = shape_sources(graph)
+        for name, constant in graph.constants.items():
+            tensor = table(constant.array) if name in read and constant.array is not None else constant_tensor(constant)
+            self.values[name] = labelled(tensor, constant.quantization)
+        for name, shape in signature.items():
+            declared = graph.inputs[name]
+            tensor = table(pinned[name]) if name in pinned else Input(shape, declared.dtype, name)
+            self.values[name] = labelled(tensor, declared.quantization)
+        self.origins: dict[Tensor, frozenset[int]] = dict.fromkeys(map(stored, self.values.values()), frozenset())
+        self._lowering = NodeLowering()
+        self._undecided = {
+            name: declared.quantization for name, declared in graph.inputs.items() if name not in signature
+        }
+        """The values whose shapes only a run settles, each with its quantization."""
+
+    def lower(self, node: Node, position: int) -> None:
+        if any(isinstance(name, str) and name not in self.values for name in node.inputs):
+            return
         try:
-            results = lower_node(node, [values[x] if isinstance(x, str) else x for x in node.inputs], known)
+            results = self._results(node)
         except InvalidGraph as error:
-            errors.append(type(error)(Problem(f"{node.op} '{node.label}': {error}", node.pointer, node.label)))
-            continue
-        except (Undecided, NeedsValues):
-            if validating:
-                continue
-            raise
-        for tensor in in_order(results, origins):
-            origins[tensor] = frozenset([position])
+            self._blame(node, error)
+            return
+        for tensor in in_order(map(stored, results), self.origins):
+            self.origins[tensor] = frozenset([position])
             for size in tensor.shape:
                 if not holds(size >= 1):
                     pin(size)  # so a symbolic extent is never 0
-        values |= {name: tensor for name, tensor in zip(node.outputs, results) if name}
-    if errors:
-        kind = UnsupportedOperator if any(isinstance(e, UnsupportedOperator) for e in errors) else InvalidGraph
-        raise kind(*[problem for error in errors for problem in error.problems])
-    return values, origins
+        self.values |= {name: value for name, value in zip(node.outputs, results) if name}
+
+    def validate(self, node: Node, position: int) -> None:
+        if any(isinstance(name, str) and name in self._undecided for name in node.inputs):
+            self._pass_over(node)
+            return
+        try:
+            self.lower(node, position)
+        except (Undecided, NeedsValues):
+            self._pass_over(node)
+
+    def quantization_of(self, name: object) -> Quantization | None:
+        if not isinstance(name, str):
+            return None
+        value = self.values.get(name)
+        return value.quantization if isinstance(value, Quantized) else self._undecided.get(name)
+
+    def _results(self, node: Node) -> Sequence[Value]:
+        operands = [self.values[x] if isinstance(x, str) else x for x in node.inputs]
+        try:
+            if node.op == ARGUMENTS:
+                return lower_arguments(node, operands, self._lowering)
+            return self._lowering(node, operands)
+        except NeedsValues as request:
+            if all(isinstance(tensor, Input) for tensor in request.tensors):
+                raise
+            raise UnsupportedOperator(
+                "a shape or an axis comes from values that can't be found while compiling"
+            ) from None
+        except RecursionError:
+            raise UnsupportedOperator("a shape or an axis comes from too long a chain of nodes") from None
+
+    def _pass_over(self, node: Node) -> None:
+        """Carries quantization past an undecided node, since a reply has to state it whatever the shapes."""
+        if node.op == ARGUMENTS:
+            self._undecided |= {x: t.quantization for x, t in zip(node.outputs, node.attributes["types"]) if x}
+            return
+        schema = schema_of(node.op, node.opset)
+        moved = [self.quantization_of(node.inputs[at]) for at in moved_positions(schema, len(node.inputs))]
+        kept = next(filter(None, moved), None)
+        if kept and kept.axis is not None and node.op != "Identity":
+            self._blame(node, InvalidGraph("moves a tensor quantized per axis, so its shapes can't be left to the run"))
+        for place, name in enumerate(node.outputs):
+            real = (formal := schema.output(place)) and any(dtype.is_float for dtype in formal.dtypes)
+            if name:
+                self._undecided[name] = kept or (node.quantization if real else None)
+
+    def _blame(self, node: Node, error: InvalidGraph) -> None:
+        self.report.include(error, node.pointer, node.label, node.title)
