@@ -13,6 +13,7 @@ def split_off_setup(calls: list[Call]) -> tuple[list[Call], list[Call]]:
     setup: list[Call] = []
     rest: list[Call] = []
     for call in calls:
+        assert all(x in writers for x in call.reads if x.kind == "scratch"), "a kernel reads what no kernel writes"
         routine, *others = call.stage
         is_fixed = not others and not routine.symbols and isinstance(routine.groups, int)
         is_private = all(storage.kind == "scratch" and writers[storage] == 1 for storage in call.writes)

@@ -6,7 +6,7 @@ What C leaves undefined or defines differently is first expanded into primitives
 from functools import reduce
 
 from engine.codegen.types import register_type, signed
-from engine.dtypes import BOOL, FLOAT32, DType
+from engine.dtypes import BOOL, FLOAT32, INT32, DType
 from engine.ir.scalar import Apply, Const, Scalar, const, where
 
 _INFIX = {"add": "+", "sub": "-", "mul": "*", "divide": "/", "modulo": "%", "and": "&", "or": "|", "xor": "^"}
@@ -63,7 +63,11 @@ def _cast(x: Scalar, to: DType) -> Scalar:
         return where(x, const(1, to), 0)
     if x.dtype.is_float and to.is_integer:
         low, high = to.limits
-        exact = primitive("convert", where(x.eq(x), x, 0), dtype=to)
+        number = x if to.kind == "uint" and to.itemsize < 4 else where(x.eq(x), x, 0)
+        if to.itemsize < 4:  # its limits are floats too
+            above = where(number > low, number, low)
+            return primitive("convert", primitive("convert", where(above < high, above, high), dtype=INT32), dtype=to)
+        exact = primitive("convert", number, dtype=to)
         return where(x >= float(high), const(high, to), where(x <= float(low), const(low, to), exact))
     return primitive("convert", x, dtype=to)
 

@@ -55,7 +55,8 @@ class Printer(Scope):
         placement = Placement({found: position})
         for atom in (atom for index in node.indices for atom in atoms(index)):
             if isinstance(atom, Loaded) and lane_in(atom.leaves):
-                placement.replace(atom.value, self.component(self.value(atom.value), INT64, position))
+                one = self.component(self._clamped(atom), INT64, position).text
+                placement.replace_atom(atom, self.variable("at", atom.extent, one))
         return placement(node)
 
     def component(self, whole: Value, dtype: DType, position: Index) -> Register:
@@ -121,9 +122,13 @@ class Printer(Scope):
     def _atom(self, atom: Atom) -> Value:
         if not isinstance(atom, Loaded):
             return super()._atom(atom)
-        value, extent = self.value(atom.value), self.named(atom.extent)
-        text = f"clamp({value.text}, 0L, (long){extent.text} - 1)"
-        clamped = self.name(INDEX, Value(text, max(value.depth, extent.depth)), "at")
-        if atom.checked:
-            self.report(BAD_INDEX, f"{clamped.text} != {value.text}", clamped.depth)
-        return clamped
+        return self.name(INDEX, self._clamped(atom), "at")
+
+    def _clamped(self, atom: Loaded) -> Value:
+        """A loaded index, or a vector of them, brought within range."""
+        clamped = atom.value.call("max", 0).call("min", atom.extent - 1)
+        value = self.value(clamped)
+        if atom.checked and (is_outside := clamped.ne(atom.value)) not in self._known:
+            test = self.value(is_outside)
+            self.report(BAD_INDEX, f"any({test.text})" if width_of(clamped) > 1 else test.text, test.depth)
+        return value

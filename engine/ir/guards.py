@@ -91,4 +91,4 @@ def require(truth: Truth, message: str) -> None:
 
 def estimate(size: Size, typical: int = 64) -> int:
     """A size's typical value, for heuristics. It ignores the example, so a plan doesn't depend on who asked first."""
-    return size if isinstance(size, int) else evaluate(formula(size), defaultdict(lambda: typical))
+    return size if isinstance(size, int) else max(1, evaluate(formula(size), defaultdict(lambda: typical)))

@@ -392,7 +392,13 @@ def at_least_zero(x: Index) -> Truth:
         return x >= 0
     if nonnegative(x):
         return True
-    return False if nonnegative(-x - 1) else Condition(x)
+    if nonnegative(-x - 1):
+        return False
+    for term in x.terms:
+        match term:
+            case (Binary("//", inner, divisor) as atom,), (1 | -1) as sign if is_size(rest := x - atom * sign):
+                return at_least_zero(rest * divisor + (inner if sign > 0 else divisor - 1 - inner))
+    return Condition(x)
 
 
 def implies(given: Truth, wanted: Truth) -> bool:

@@ -46,6 +46,9 @@ class Rewriter:
         self._scalars[old] = new
         return self
 
+    def replace_atom(self, old: Atom, new: Index) -> None:
+        self._atoms[old] = new
+
     def index(self, x: Index) -> Index:
         if isinstance(x, int) or x.is_size:
             return x

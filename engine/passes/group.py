@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from engine.ir.index import Index, Size, Var, flatten, unflatten
 from engine.ir.rewrite import Rewriter, binding, inline
 from engine.ir.scalar import Load, Reduction, Scalar, loads, variables
-from engine.ir.tensor import Computed, Indices, Tensor
+from engine.ir.tensor import Computed, Tensor
 from engine.passes.nest import Nest, Store, trips
 
 
@@ -119,12 +119,19 @@ class Group:
         self.outer = None if self.outer is None else loops(self.outer)
 
     def nest(self) -> Nest:
-        def resolve(tensor: Tensor, index: Indices) -> Scalar:
-            load = tensor[index]
-            return expand(self._definitions[load]) if load in self._definitions else load
-
-        expand = Rewriter(load=resolve)
+        expand = _Expansion(self._definitions)
         stores = tuple(Store(load, expand(load)) for load in self._stored)
         nest = Nest(self.domain if self.outer is None else self.outer, stores)
         is_plain = not nest.reductions and all(tuple(variables(store.target)) == self.domain for store in stores)
         return Nest(self.domain, stores) if is_plain else nest
+
+
+class _Expansion(Rewriter):
+    """Puts each load's definition in its place."""
+
+    def __init__(self, definitions: dict[Scalar, Scalar]) -> None:
+        super().__init__()
+        self._definitions = definitions
+
+    def rebuild(self, node: Scalar) -> Scalar:
+        return self(self._definitions[node]) if node in self._definitions else super().rebuild(node)

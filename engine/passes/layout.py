@@ -22,6 +22,7 @@ Layouts: TypeAlias = Mapping[Tensor, tuple[int, ...]]
 """Axes from the slowest to the fastest, for the tensors that are not row-major."""
 
 _FEW_CHANNELS = 8
+_WORTH_A_COPY = 1 << 23
 
 
 def _channel_axis(load: Load, product: Product) -> int | None:
@@ -47,7 +48,7 @@ def stage_windows(program: Program) -> Program:
         if not nest.columns or not isinstance(window := (product := product_of(nest)).left, Load):
             return tensor
         source, axis = window.tensor, _channel_axis(window, product)
-        if axis is None or window.children:
+        if axis is None or window.children or estimate(nest.operations, typical=1) < _WORTH_A_COPY:
             return tensor
         if isinstance(source, Computed) and source not in outputs and estimate(source.shape[axis]) >= _FEW_CHANNELS:
             return tensor

@@ -187,7 +187,7 @@ class _Attention:
         for vector, total in enumerate(totals):
             printer.store(self._vector(divisors, 0, vector), printer.current(total))
         length = trips(view.columns)
-        along = Vectors(tuple(self._columns), min(native_width(printer.target), floor_power_of_two(estimate(length))))
+        along = Vectors.over(self._columns, min(native_width(printer.target), floor_power_of_two(estimate(length))))
         with printer.loop("r", minimum(self._block, trips(self._rows) - top)) as r:
             row = spread(self._rows, printer.variable("row", trips(self._rows), top + r))
             result = sums.at(along.position * self._block + r) * (1 / divisors.at(r))

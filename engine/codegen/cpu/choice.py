@@ -1,0 +1,102 @@
+"""Chooses which of a nest's loops become vector lanes, by counting the instructions that each choice would take.
+
+Lanes run either *across* rows, so that a reduction is a plain loop over vectors, or *along* each row, so that a
+reduction ends by folding its lanes.
+"""
+
+import math
+from collections.abc import Collection, Sequence
+
+from engine.codegen.cpu.vectors import Vectors, native_width
+from engine.codegen.lanes import floor_power_of_two, is_gathered, lane_in, pattern, windows
+from engine.codegen.phases import fetches
+from engine.ir.guards import estimate
+from engine.ir.index import Index, Var, leaves, stride
+from engine.ir.scalar import Scalar, variables
+from engine.passes.address import Fetch
+from engine.passes.nest import Nest, cost, outside_reductions, trips
+from engine.plan import Target
+
+UNROLLED_TAPS = 32
+ACCUMULATORS = 4
+_FOLDING_LANES = 12
+_MAX_PERIOD = 9
+
+
+def lanes_along(loops: Sequence[Var], roots: Sequence[Scalar], target: Target) -> Vectors:
+    return min(_candidates(loops, _anchor(roots), target), key=lambda vectors: _effort(vectors, roots))
+
+
+def lanes_across(nest: Nest, target: Target) -> Vectors | None:
+    """None where lanes along the rows do better."""
+    phases = [(node.axes, node.arguments) for node in nest.reductions]
+    phases += [(nest.inner(store), (store.value, store.target)) for store in nest.stores]
+    free = {node for node in nest.scalars if isinstance(node, Fetch) and is_repackable(node, nest)}
+
+    def across(vectors: Vectors) -> float:
+        return sum(estimate(trips(axes)) * _effort(vectors, roots, free) for axes, roots in phases)
+
+    along = _FOLDING_LANES * len(nest.reductions) + sum(
+        estimate(trips(axes)) * _effort(lanes_along(axes, roots, target) if axes else Vectors.over((), 1), roots)
+        for axes, roots in phases
+    )
+    best = min(_candidates(nest.outer, _anchor(phases[-1][1]), target), key=across, default=None)
+    if best is None or (nest.phases and across(best) > along):
+        return None
+    is_long = any(estimate(trips(node.axes)) > UNROLLED_TAPS for node in nest.reductions)
+    return best.unrolled(2 * ACCUMULATORS if len(nest.reductions) == 1 else ACCUMULATORS) if is_long else best
+
+
+def is_repackable(fetch: Fetch, nest: Nest) -> bool:
+    """Whether it reads weights that are used many times, which can be laid out once to suit the lanes."""
+    loops = variables(fetch)
+    is_whole = not fetch.children and not fetch.guards and trips(loops) == fetch.memory.size
+    return fetch.memory.constant and is_whole and len(loops) > 1 and not set(nest.outer) <= set(loops)
+
+
+def _anchor(roots: Sequence[Scalar]) -> Fetch | None:
+    """The access to keep contiguous: a store, which comes last, or else the largest load."""
+    if isinstance(roots[-1], Fetch):
+        return roots[-1]
+    return max(fetches(*roots), key=lambda fetch: estimate(fetch.memory.size), default=None)
+
+
+def _candidates(loops: Sequence[Var], anchor: Fetch | None, target: Target) -> list[Vectors]:
+    """Each loop alone, and where `anchor`'s fastest loop is too short to fill a vector, that with the next ones."""
+
+    def over(chosen: tuple[Var, ...]) -> Vectors:
+        length = trips(chosen)
+        width = min(native_width(target), floor_power_of_two(length) if isinstance(length, int) else 16)
+        return Vectors.over(chosen, width, math.lcm(estimate(trips(chosen[1:])), width) // width)
+
+    found = [over((var,)) for var in loops]
+    chain: tuple[Var, ...] = ()
+    while anchor and isinstance(span := trips(chain), int) and span < native_width(target):
+        following = [var for var in loops if stride(anchor.offset, var) == span]
+        if not following:
+            break
+        chain = (following[0], *chain)
+        if len(chain) > 1 and over(chain).unroll <= _MAX_PERIOD:
+            found.append(over(chain))
+    return found
+
+
+def _effort(vectors: Vectors, roots: Sequence[Scalar], free: Collection[Scalar] = ()) -> float:
+    """About how many instructions one element of `roots` takes, apart from reductions and `free` loads."""
+    vectors = vectors.segments(roots)[0]
+    step = Var("step", max(2, estimate(vectors.steps)))
+    place = vectors.piece(step * vectors.width * vectors.unroll).placement()
+    accesses = [node for node in outside_reductions(*roots) if isinstance(node, Fetch) and node not in free]
+    moving = [place.index(fetch.offset) for fetch in accesses if not fetch.leaves.isdisjoint(vectors.loops)]
+    length = estimate(vectors.length)
+    each_vector = cost(*roots) / 2 + sum(_access_effort(offset, vectors.width) for offset in moving)
+    return each_vector * math.ceil(length / vectors.width) / length
+
+
+def _access_effort(offset: Index, width: int) -> float:
+    if not lane_in(leaves(offset)):
+        return 1
+    distances = pattern(offset, width)
+    if distances is None:
+        return (4 if is_gathered(offset) else 3) * width
+    return 1 if distances == tuple(range(width)) else min(2 * len(windows(distances)[1]), 2 * width)
