@@ -24,6 +24,8 @@ class PlanRequest(ShapesRequest):
     graph: SkipValidation[Graph | None] = None
     graph_id: str | None = None
     """An id or a name, instead of `graph`."""
+    outline: bool = False
+    """Adds the graph's nodes and edges, from which the playground draws it."""
 
 
 class Step(Reply):

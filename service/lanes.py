@@ -31,6 +31,8 @@ class Lane:
     def __init__(self, engine: Engine, name: str, max_batch: int) -> None:
         self.jobs: dict[Job, None] = {}
         """In order of arrival."""
+        self.running = 0
+        """How many have left the queue and not finished."""
         self._engine = engine
         self._max_batch = max_batch
         self._changed = threading.Condition()
@@ -72,12 +74,14 @@ class Lane:
             return batch
 
     def _run(self, batch: list[Job]) -> None:
+        self.running = len(batch)
         for job in batch:
             job.started_at = time.perf_counter()
         try:
             outcomes = self._outcomes(batch)
         except Exception as error:
             outcomes = [error] * len(batch)
+        self.running = 0
         for job, outcome in zip(batch, outcomes):
             if isinstance(outcome, Exception):
                 job.future.set_exception(outcome)

@@ -48,7 +48,7 @@ class Scheduler:
     async def run(self, run: Run, disconnected: Callable[[], Awaitable[None]]) -> Result:
         lane = self.lanes[self._engine.device(run.options.device).id]
         result = None
-        if run.context is None and not lane.jobs:
+        if run.context is None and not (lane.jobs or lane.running):
             result = self._engine.run_if_quick(run.served.graph, run.inputs, run.options, outputs=run.outputs)
         if result is None:
             result = await self._unless_abandoned(run, lane, disconnected)

@@ -1,4 +1,4 @@
-"""The OpenAPI document's examples. They run in the order in which /docs lists their routes."""
+"""The OpenAPI document's examples. Most need the one that stores a graph, or that creates a context, to run first."""
 
 from typing import Annotated, Any
 
@@ -14,7 +14,7 @@ GRAPH: dict[str, Any] = {
     ],
     "outputs": ["y"],
 }
-GRAPH_ID = "0000000000000000000000000000000000000000000000000000000000000000"
+GRAPH_ID = "0b24ac8ffb2f266f240f0d3b4bb61f8af6ce17e8922f9fd878bdd4f8f566b994"
 NAME = "demo"
 CONTEXT_ID = "a-context-for-the-examples"
 INPUTS = {"x": [[1, 0, -1]]}

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any
 
 import orjson
 from fastapi import APIRouter
@@ -15,7 +14,8 @@ from service.codecs.binary import RAW
 from service.codecs.json_in import parse_around_graph
 from service.errors import Relocated
 from service.exchange import Current, Exchange
-from service.openapi import GRAPH_ERRORS, described
+from service.openapi import GRAPH_ERRORS, Json, described
+from service.playground.outline import outline
 from service.reading import checked, parsed, read_model, read_upload, run_options
 from service.replies import JSON, Reply, json_reply
 from service.routes import examples
@@ -70,11 +70,12 @@ async def plan(exchange: Current) -> Reply:
         served = await graphs.recall(body, graphs.from_onnx)
     elif (request.graph is None) == (request.graph_id is None):
         raise InvalidRequest(Problem("give either 'graph' or 'graph_id'", "/graph"))
+    elif request.graph_id is None:
+        served = await recalled(exchange, request.graph)
     else:
-        served = await (
-            recalled(exchange, request.graph) if request.graph_id is None else graphs.find(request.graph_id)
-        )
-    return await _plan_reply(exchange, exchange.service.engine.plan, served, request)
+        served = await graphs.find(request.graph_id)
+    made = await _planned(exchange, exchange.service.engine.plan, served, request)
+    return json_reply(made | {"outline": outline(served.graph)} if request.outline else made)
 
 
 @router.post(
@@ -91,7 +92,7 @@ async def compile_graph(exchange: Current, reference: examples.Reference) -> Rep
     """Runs of exactly these shapes then use kernels that were made for them."""
     request = await read_model(exchange, CompileRequest)
     served = await exchange.service.graphs.find(reference)
-    return await _plan_reply(exchange, exchange.service.engine.compile, served, request)
+    return json_reply(await _planned(exchange, exchange.service.engine.compile, served, request))
 
 
 @router.get("/v1/operators", **described("List the operators", replies={200: Operators}))
@@ -109,12 +110,11 @@ async def devices(exchange: Current) -> Reply:
     return json_reply({"devices": listed, "default": engine.default_device.id})
 
 
-async def _plan_reply(exchange: Exchange, make: Callable[..., Any], served: Served, request: ShapesRequest) -> Reply:
+async def _planned(exchange: Exchange, make: Callable[..., Json], served: Served, request: ShapesRequest) -> Json:
+    options = run_options(request.options)
     with Relocated("/inputs", "/shapes"):
-        made = await exchange.service.offload.engine_call(
-            make, served.graph, request.shapes, run_options(request.options)
-        )
-    return json_reply({"graph_id": served.graph.id, **made})
+        made = await exchange.service.offload.engine_call(make, served.graph, request.shapes, options)
+    return {"graph_id": served.graph.id, **made}
 
 
 @cache
