@@ -72,11 +72,11 @@ class Graphs:
                 if before_call:
                     await before_call(reference)
                 callees[reference] = await self._callee(reference)
-        return await self._validated(Served(found, callees={name: x.id for name, x in callees.items() if x}))
+        return await self._validated(found, {name: callee.id for name, callee in callees.items() if callee})
 
     async def from_onnx(self, source: bytes | Path) -> Served:
         graph = await self._offload.in_worker(import_onnx, source, self._limits, infer)
-        return await self._validated(Served(graph))
+        return await self._validated(graph, {})
 
     async def from_file(self, path: Path, before_call: BeforeCall | None = None) -> Served:
         """A JSON graph, or an ONNX file with its external data."""
@@ -108,9 +108,10 @@ class Graphs:
             "unbatchable_reason": validation.unbatchable,
         }
 
-    async def _validated(self, served: Served) -> Served:
-        await self.validation(served)
-        return served
+    async def _validated(self, graph: Graph, callees: dict[str, str]) -> Served:
+        validation = await self._offload.engine_call(self._engine.validate, graph)
+        quantization = {name: x.quantization for name, x in validation.outputs.items() if x and x.quantization}
+        return Served(graph, quantization, validation, callees)
 
     async def _callee(self, reference: str) -> Graph | None:
         with suppress(GraphNotFound):

@@ -11,6 +11,8 @@ from msgspec.structs import replace
 
 from engine.api import Engine
 from engine.errors import Conflict, CorruptGraph, InvalidRequest, LimitExceeded, Problem, quoted, suggestion
+from engine.lowering.graph import output_quantization
+from engine.runtime.workers import deeply
 from schemas.graph import ID_PATTERN, NAME_PATTERN
 from service.errors import GraphNotFound, Relocated, StorageFull, past_limit
 from service.logs import log
@@ -50,10 +52,10 @@ class Library:
         if graph_id not in self.catalog.graphs:
             raise self._not_found(reference)
         if graph_id not in self._open:
-            graph = await asyncio.to_thread(self._store.get, self.catalog.graphs[graph_id])
+            served = await asyncio.to_thread(deeply, self._load, self.catalog.graphs[graph_id])
             if graph_id not in self.catalog.graphs:
-                return Served(graph)
-            self._open.setdefault(graph_id, Served(graph))
+                return served
+            self._open.setdefault(graph_id, served)
         return self._open[graph_id]
 
     async def refresh(self) -> None:
@@ -158,6 +160,10 @@ class Library:
             rule = "a name is up to 128 letters, digits, '.', '_' and '-', and doesn't look like an id"
             raise InvalidRequest(f"{quoted(name)} can't be a name: {rule}")
         self._check_movable(name)
+
+    def _load(self, file: File) -> Served:
+        graph = self._store.get(file)
+        return Served(graph, output_quantization(graph))
 
     def _check_movable(self, name: str) -> None:
         if name in self.names.fixed:

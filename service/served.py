@@ -8,7 +8,7 @@ from typing import Any
 
 from engine.api import RunOptions, Stats, Validation
 from engine.dtypes import Array
-from engine.graph.model import Graph, TensorType
+from engine.graph.model import Graph, Quantization, TensorType
 
 NODE_BYTES = 1024
 RECENT_RUNS = 16
@@ -45,6 +45,8 @@ class Usage:
 @dataclass(eq=False)
 class Served:
     graph: Graph
+    quantization: Mapping[str, Quantization]
+    """Of the outputs that have one."""
     validation: Validation | None = None
     """A graph from the store was valid when it went in, so it has this only once someone has asked."""
     callees: Mapping[str, str] = field(default_factory=dict)
@@ -58,11 +60,6 @@ class Served:
         arrays = [constant.array for constant in self.graph.weights.values()]
         nodes = len(self.graph.nodes) + len(self.graph.dead) + len(arrays) + 1
         return nodes * NODE_BYTES + sum(array.nbytes for array in arrays if array is not None)
-
-    @cached_property
-    def quantization(self) -> dict[str, dict[str, Any]]:
-        """Of the outputs that have one, as JSON data."""
-        return {}
 
     def remember(self, inputs: Mapping[str, Array], options: RunOptions) -> None:
         run = (options, tuple([(name, array.shape) for name, array in inputs.items()]))

@@ -68,8 +68,9 @@ async def run_reply(exchange: Exchange, served: Served, result: Result, form: st
 
         def write() -> bytes:
             outputs = {name: tensor_json(array, encoding) for name, array in result.outputs.items()}
-            for name in served.quantization and served.quantization.keys() & outputs.keys():
-                outputs[name]["quantization"] = served.quantization[name]
+            for name, quantization in served.quantization.items():
+                if name in outputs:
+                    outputs[name]["quantization"] = quantization.document()
             document: dict[str, Any] = {
                 "graph_id": served.graph.id,
                 "outputs": outputs,
@@ -84,7 +85,8 @@ async def run_reply(exchange: Exchange, served: Served, result: Result, form: st
     if result.context_version is not None:
         metadata["context_version"] = str(result.context_version)
     if served.quantization:
-        metadata["quantization"] = orjson.dumps(served.quantization).decode()
+        documents = {name: each.document() for name, each in served.quantization.items() if name in result.outputs}
+        metadata["quantization"] = orjson.dumps(documents).decode()
     return binary_reply(result.outputs, form, metadata)
 
 

@@ -59,7 +59,7 @@ class BucketStore(Store):
             found = self._bucket.get(CATALOG)
         except FileNotFoundError:
             return Catalog(), "create"
-        version = {"e_tag": found.meta["e_tag"], "version": found.meta["version"]}
+        version = {key: value for key, value in found.meta.items() if key in ("e_tag", "version") and value}
         return decode_catalog(bytes(found.bytes())), version
 
     def put(self, graph: Graph) -> File:
