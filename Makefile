@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: serve test lint format integration bench
+.PHONY: serve test lint format integration conformance bench
 
 serve: $(VENV)/.has-fusewire
 	$(BIN)/fusewire serve $(ARGS)
@@ -21,9 +21,12 @@ format: $(VENV)/.has-dev
 	$(BIN)/ruff check --fix .
 	$(BIN)/ruff format .
 
-# These start a browser, Ray, an S3 server and other projects' clients. `chromium` must be on PATH.
+# These start a browser, Ray, an S3 server and other projects' clients. `chromium` and SeaweedFS's `weed` must be on PATH.
 integration: $(VENV)/.has-integration .venv-clients/.has-clients
 	$(BIN)/pytest tests/integration tests/service/test_stock_clients.py $(ARGS)
+
+conformance: $(VENV)/.has-dev
+	$(BIN)/python -m tests.conformance $(ARGS)
 
 bench: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks $(ARGS)

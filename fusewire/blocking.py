@@ -1,8 +1,8 @@
 """The client whose calls block."""
 
-import time
 from collections.abc import Callable, Mapping
 from functools import wraps
+from time import sleep
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, cast
 
 import httpx
@@ -26,7 +26,7 @@ def _drive(http: httpx.Client, flow: Flow[T]) -> T:
 
 def _perform(http: httpx.Client, step: Request | float) -> httpx.Response | httpx.RequestError | None:
     if not isinstance(step, Request):
-        time.sleep(step)
+        sleep(step)
         return None
     try:
         return http.request(**step.arguments(), content=step.content())

@@ -20,7 +20,10 @@ class ContextCalls:
 
     def open(self) -> Flow[None]:
         body, headers = to_safetensors(self._initial), self._headers | {"Content-Type": SAFETENSORS}
-        created = yield from self._calls.ask(Request("POST", "/v1/contexts", body, headers))
+        try:
+            created = yield from self._calls.ask(Request("POST", "/v1/contexts", body, headers))
+        except ReplyLost:
+            created = yield from self._calls.ask(Request("GET", self._path, headers=self._headers))
         self.version, self._initial = created["version"], {}
 
     def close(self) -> Flow[None]:
