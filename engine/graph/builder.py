@@ -123,7 +123,7 @@ class Builder:
 
 
 def _input_pointer(node: Node, position: int) -> str:
-    if node.op == ARGUMENTS:
+    if node.op == ARGUMENTS and node.attributes:
         return node.pointer + pointer_to("inputs", node.attributes["names"][position])
     captured = sum(len(value.captures) for value in node.attributes.values() if isinstance(value, Subgraph))
     written = node.op != CALL and position < len(node.inputs) - captured

@@ -3,7 +3,6 @@
 from itertools import chain
 from typing import Any, NoReturn
 
-import ml_dtypes
 import numpy as np
 
 from engine.dtypes import BOOL, Array, DType
@@ -72,7 +71,7 @@ def _narrowed(wide: Array, dtype: DType, pointer: str) -> Array:
                 return array
             wrong = (np.isinf(array) != np.isinf(wide)) | (np.isnan(array) != np.isnan(wide))
             if dtype.bits < 8:  # these saturate
-                wrong |= abs(wide) > float(ml_dtypes.finfo(dtype.numpy).max)
+                wrong |= abs(wide) > np.array(np.inf).astype(dtype.numpy).astype(np.float64)
         else:
             low, high = dtype.limits
             wrong = (wide < int(low)) | (wide >= int(high) + 1) | (array.astype(wide.dtype) != wide)

@@ -1,11 +1,12 @@
 """Lowers a whole graph over symbolic sizes, and says which runs the result serves."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
 
 from engine.dtypes import Array
 from engine.errors import InvalidGraph, InvalidTensor, Report, UnsupportedOperator, quoted
+from engine.graph.canonical import binds_names
 from engine.graph.model import ARGUMENTS, SMALL, Constant, Graph, Node, Quantization, TensorType
 from engine.graph.strip import shape_sources
 from engine.ir.guards import Assumptions, Specialize, Undecided, holds, pin
@@ -76,6 +77,8 @@ def infer(graph: Graph) -> dict[str, TensorType | None]:
         walk = _Walk(graph, signature, {})
         for position, node in enumerate(graph.nodes + graph.dead):
             walk.validate(node, position)
+    if walk.report.problems and not graph.names_bind and binds_names(graph.inputs):
+        return infer(replace(graph, inputs={name: _unnamed(declared) for name, declared in graph.inputs.items()}))
     walk.report.refuse_if_any()
     names = {size for declared in graph.inputs.values() for size in declared.shape or ()}
 
@@ -101,6 +104,12 @@ def output_quantization(graph: Graph) -> dict[str, Quantization]:
     if not any(part.quantization for part in parts):
         return {}
     return {name: output.quantization for name, output in infer(graph).items() if output and output.quantization}
+
+
+def _unnamed(declared: TensorType) -> TensorType:
+    """A declaration without its dimension names, for a model that is only valid if those are wrong."""
+    sizes = declared.shape and tuple(size if isinstance(size, int) else None for size in declared.shape)
+    return replace(declared, shape=sizes)
 
 
 def _signature(graph: Graph, example: Example | None) -> tuple[dict[str, Shape], dict[str, int]]:

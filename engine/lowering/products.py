@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from engine.dtypes import FLOAT32, INT32, DType
 from engine.graph.model import Literal, Node
 from engine.ir.guards import holds, require
 from engine.ir.index import Size, product
 from engine.ir.known import KnownValues
-from engine.ir.tensor import Tensor
+from engine.ir.tensor import Tensor, table
 from engine.lowering.node import lower_node
 from engine.ops.operands import per_channel
 from engine.ops.schema import schema_of
@@ -34,8 +36,10 @@ class Codes:
     def centred(self, dtype: DType) -> Tensor:
         if self.zero_point is None:
             return self.tensor.cast(dtype)
-        axis = None if self.zero_point.size == 1 else self.axis
-        return self.tensor.cast(dtype) - along(self.zero_point, axis, self.tensor.rank).cast(dtype)
+        return self.tensor.cast(dtype) - along(self.zero_point, self.axis, self.tensor.rank).cast(dtype)
+
+    def real(self, dtype: DType) -> Tensor:
+        return self.centred(dtype) * along(self.scale, self.axis, self.tensor.rank).cast(dtype)
 
 
 class Products:
@@ -45,7 +49,7 @@ class Products:
         self._codes: dict[object, Codes] = {}
 
     def dequantize(self, codes: Codes) -> Tensor:
-        real = codes.centred(FLOAT32) * along(codes.scale, codes.axis, codes.tensor.rank)
+        real = codes.real(FLOAT32)
         self._codes[real] = codes
         return real
 
@@ -59,9 +63,10 @@ class Products:
         return results
 
     def _remember(self, real: Tensor, axis: int, x: Any, scale: Any, zero_point: Any = None) -> None:
-        if isinstance(x, Tensor) and isinstance(scale, Tensor) and not isinstance(zero_point, Literal):
-            axis_used = None if scale.size == 1 else axis % x.rank
-            self._codes[real] = Codes(x, scale.cast(FLOAT32), zero_point, axis_used)
+        if any(isinstance(operand, Literal) for operand in (x, scale, zero_point)):
+            return
+        if zero_point is None or zero_point.size == scale.size:
+            self._codes[real] = Codes(x, scale.cast(FLOAT32), zero_point, None if scale.size == 1 else axis % x.rank)
 
 
 def _product(node: Node, operands: Sequence[Any], x: Codes, w: Codes, known: KnownValues) -> Tensor:
@@ -78,24 +83,27 @@ def _product(node: Node, operands: Sequence[Any], x: Codes, w: Codes, known: Kno
     if not exact and not counted:
         return real
 
-    dtype = INT32 if exact else FLOAT32
+    sums = _sums(node, x, w, INT32 if exact else FLOAT32)
+    scale = x.scale.reshape([]) * (w.scale.reshape([]) if w.axis is None else _by_channel(node, w.scale, sums))
+    alpha, beta = (float(node.attributes.get(name, 1)) for name in ("alpha", "beta"))
+    if bias is None or beta == 0:
+        return sums.cast(FLOAT32) * scale * alpha
+    offset: Tensor = table(np.array(bias.value, np.float32)) if isinstance(bias, Literal) else bias
+    offset = offset if node.op == "Gemm" else per_channel("B", offset, sums)
+    if counted and alpha == beta == 1:
+        return (sums + offset.cast(sums.dtype)).cast(FLOAT32) * scale
+    return sums.cast(FLOAT32) * scale * alpha + (offset.cast(FLOAT32) * scale if counted else offset) * beta
+
+
+def _sums(node: Node, x: Codes, w: Codes, dtype: DType) -> Tensor:
+    """The node's operator on the centred codes, with no bias and no factor."""
     schema = schema_of(node.op, node.opset)
     attributes = {name: node.attributes.get(name, declared.default) for name, declared in schema.attributes.items()}
-    alpha, beta = attributes.get("alpha", 1.0), attributes.get("beta", 1.0)
     attributes |= {name: 1.0 for name in ("alpha", "beta") if name in attributes}
     no_bias = [None] * (len(schema.inputs) - 2)
-    sums: Any = schema.operator.function(x.centred(dtype), w.centred(dtype), *no_bias, **attributes)
-    scale = x.scale.reshape([]) * (w.scale.reshape([]) if w.axis is None else _by_channel(node, w.scale, sums))
-    if isinstance(bias, Literal):
-        (bias,) = lower_node(Node("Sum", node.opset, (), ("bias",)), [bias], known)
-    if bias is not None and node.op != "Gemm":
-        bias = per_channel("B", bias, sums)
-    if counted and alpha == beta == 1:
-        sums, bias = sums + bias.cast(dtype), None
-    result: Tensor = sums.cast(FLOAT32) * scale * alpha
-    if bias is None or beta == 0:
-        return result
-    return result + (bias.cast(FLOAT32) * scale if counted else bias.cast(FLOAT32)) * beta
+    sums = schema.operator.function(x.centred(dtype), w.centred(dtype), *no_bias, **attributes)
+    assert isinstance(sums, Tensor)
+    return sums
 
 
 def _geometry(node: Node, w: Tensor) -> tuple[int | None, Size]:

@@ -15,7 +15,7 @@ from engine.ir.known import KnownValues
 from engine.ir.scalar import loads
 from engine.ir.tensor import Computed, Tensor, in_order, table
 from engine.lowering.node import lower_node
-from engine.lowering.products import Codes, Products, along
+from engine.lowering.products import Codes, Products
 from engine.ops.quantized import quantize_linear
 from engine.ops.registry import normal_axis
 from engine.ops.schema import Schema, schema_of
@@ -111,7 +111,7 @@ class NodeLowering:
                 return operand.cast(precision) if position in moved and isinstance(operand, Tensor) else operand
             if position not in moved:
                 return self.real(operand)
-            return _real(_codes_of(operand), precision) if fills else operand.codes
+            return _codes_of(operand).real(precision) if fills else operand.codes
 
         inputs = [plain(position, operand) for position, operand in enumerate(operands)]
         sources = {
@@ -127,10 +127,6 @@ class NodeLowering:
                 )
             values.append(quantize(result, kept, precision) if fills else Quantized(result, kept))
         return values
-
-
-def _real(codes: Codes, precision: DType) -> Tensor:
-    return codes.centred(precision) * along(codes.scale.cast(precision), codes.axis, codes.tensor.rank)
 
 
 def _shared_quantization(schema: Schema, operands: Sequence[Operand], moved: list[int]) -> Quantization:

@@ -14,7 +14,7 @@ from onnx import parser
 from engine.dtypes import BY_NAME
 from engine.errors import FusewireError
 from engine.graph import storage
-from engine.graph.model import TensorType
+from engine.graph.model import ARGUMENTS, CALL, TensorType
 from engine.graph.onnx_import import import_onnx
 from engine.graph.parse import parse_graph
 from engine.graph.tensors import decode_tensor
@@ -23,7 +23,7 @@ from tests.graph.documents import declared, document, graph, node
 
 CASES = int(os.environ.get("FUSEWIRE_FUZZ_CASES", "500"))
 ODD = [None, True, 0, 1, -1, 2, 300, 2**31, 2**63, 10**400, 0.5, 1e300, float("nan"), float("inf")]
-ODD += ["", "x", "q", "y", "NaN", "\0", "\ud800", "Add", "Pad", "Constant", "fusewire.Call", *BY_NAME]
+ODD += ["", "x", "q", "y", "NaN", "\0", "\ud800", "Add", "Pad", "Constant", CALL, ARGUMENTS, *BY_NAME]
 ODD += [[], [[]], [0], [1, -1], [None], ["x"], [[1], [2, 3]], [2**62, 2**62], {}, {"x": "x"}, {"scale": 1}]
 
 TENSORS = [

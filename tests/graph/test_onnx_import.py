@@ -9,6 +9,7 @@ from onnx import numpy_helper, parser
 from engine.errors import InvalidGraph, LimitExceeded, UnsupportedOperator
 from engine.graph import storage
 from engine.graph.onnx_import import import_onnx
+from engine.lowering.graph import infer
 from engine.ops import registry, schema
 from tests.graph.documents import declared, graph, node
 
@@ -36,8 +37,9 @@ def test_a_model_has_the_id_of_the_same_json_graph():
 
 
 def test_dimension_names_are_hints(engine):
-    g = imported("g (float[n] a, float[n] b) => (float[n] y) { y = Concat <axis = 0> (a, b) }")
-    assert engine.run(g, {"a": np.float32([1]), "b": np.float32([2, 3])}).outputs["y"].tolist() == [1, 2, 3]
+    g = imported("g (float[n] a, float[n] b) => (float[n] y) { t = Concat <axis = 0> (a, a) y = Add(t, b) }")
+    assert infer(g)["y"].shape == (None,)
+    assert engine.run(g, {"a": np.float32([1]), "b": np.float32([2, 3])}).outputs["y"].tolist() == [3, 4]
 
 
 def test_one_refusal_lists_every_unsupported_operator():

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from engine.dtypes import FLOAT32
-from engine.errors import MAX_PROBLEMS, InvalidTensor, LimitExceeded
+from engine.errors import MAX_PROBLEMS, InvalidGraph, InvalidTensor, LimitExceeded
 from engine.graph.limits import GraphLimits
 from engine.graph.model import TensorType
 from engine.graph.parse import parse_graph
@@ -64,6 +64,11 @@ def test_independent_problems_are_reported_together_and_their_consequences_are_n
     assert error.code == "unsupported_operator"
 
 
+def test_the_node_that_inlining_makes_cannot_be_written():
+    error = refusal(document(node("fusewire.Arguments", ["missing"], "y")))
+    assert [problem.pointer for problem in error.problems] == ["/nodes/0/op", "/nodes/0/inputs/0"]
+
+
 def test_the_list_of_problems_is_bounded():
     nodes = [node("Nope", ["x"], f"v{at}") for at in range(5000)]
     assert len(refusal(document(*nodes)).problems) == MAX_PROBLEMS
@@ -77,7 +82,7 @@ def test_limits_name_their_settings():
 
 
 def test_dead_nodes_are_validated_in_a_stripped_graph():
-    with pytest.raises(Exception, match="axis 7"):
+    with pytest.raises(InvalidGraph, match="axis 7"):
         infer(stripped(graph(RELU, node("Softmax", ["x"], "dead", axis=7))))
 
 
