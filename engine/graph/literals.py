@@ -60,9 +60,9 @@ def _node_types(node: Node, dtypes: Mapping[str | None, DType | None]) -> tuple[
             bound[formal.variable] = dtype if bound.get(formal.variable, dtype) is dtype else None
     may_be_float64 = any(dtypes.get(value) in (None, FLOAT64) for value in node.inputs if isinstance(value, str))
     for variable, written in literals.items():
-        dtype = _written_type(written)
-        if variable not in bound and not (dtype is FLOAT32 and may_be_float64):
-            bound[variable] = dtype
+        if variable not in bound:
+            dtype = _written_type(written)
+            bound[variable] = None if dtype is FLOAT32 and may_be_float64 else dtype
 
     def type_of(formal: Formal | None) -> DType | None:
         if formal is None:
