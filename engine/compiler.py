@@ -18,6 +18,7 @@ from engine.lowering.graph import Example, lower
 from engine.passes.address import Addressing
 from engine.passes.attention import ATTENDING_FAMILIES, rewrite_attention
 from engine.passes.fuse import Fused, fuse
+from engine.passes.integers import multiply_bytes
 from engine.passes.layout import choose_layouts, stage_windows
 from engine.passes.loops import split_loops
 from engine.passes.movement import inline_movement
@@ -53,6 +54,7 @@ def optimise(program: Program, options: Options, target: Target) -> Program:
     program = inline_movement(program)
     if options.fuse and target.family in ATTENDING_FAMILIES:
         program = rewrite_attention(program)
+    program = multiply_bytes(program)
     program = split_long_reductions(program, target)
     program = stage_windows(program)
     return _with_own_outputs(program)

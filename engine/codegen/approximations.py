@@ -7,6 +7,7 @@ from functools import reduce
 from string import Template
 
 from engine.codegen.types import vector
+from engine.plan import Target
 
 
 def _horner(x: str, coefficients: list[float]) -> str:
@@ -28,15 +29,24 @@ def _saturating(limit: float, numerator: list[float], denominator: list[float]) 
     return y < -1.0f ? (float$n)(-1.0f) : y;"""
 
 
+# x = n ln 2 + r, and adding 1.5 * 2^23 rounds to n.
+_REDUCED_EXP = f"""
+    const float$n shifted = fma(x, (float$n)(1.44269502f), (float$n)(12582912.0f)), n = shifted - 12582912.0f;
+    const float$n r = fma(n, (float$n)(1.90465421e-9f), fma(n, (float$n)(-0.693147182f), x));
+    const float$n y = {_horner("r", [1.0, 1.0, 0.49999994, 0.166665211, 0.041668389, 0.00836873613, 0.00138145604])};"""
+
+_AVX512_EXP = f"""
+    float16 times_power_of_two(float16, float16, float16, ushort, int) __asm__("llvm.x86.avx512.mask.scalef.ps.512");
+    x = x > 89.0f ? (float16)(89.0f) : x;
+    x = x < -200.0f ? (float16)(-200.0f) : x;{_REDUCED_EXP}
+    return times_power_of_two(y, n, y, 0xffff, 4);"""
+
 _BODIES = {
-    # x = n ln 2 + r. Adding 1.5 * 2^23 rounds to n, and 2^n is applied in halves so that both ends of the range work.
+    # 2^n is applied in halves, so that both ends of the range work.
     "exp": f"""
     const int$n vanishes = x < -104.0f;
     x = x > 89.0f ? (float$n)(89.0f) : x;
-    x = vanishes ? (float$n)(0.0f) : x;
-    const float$n shifted = fma(x, (float$n)(1.44269502f), (float$n)(12582912.0f)), n = shifted - 12582912.0f;
-    const float$n r = fma(n, (float$n)(1.90465421e-9f), fma(n, (float$n)(-0.693147182f), x));
-    const float$n y = {_horner("r", [1.0, 1.0, 0.49999994, 0.166665211, 0.041668389, 0.00836873613, 0.00138145604])};
+    x = vanishes ? (float$n)(0.0f) : x;{_REDUCED_EXP}
     const uint$n whole = as_uint$n(shifted) << 23, part = as_uint$n(shifted) >> 1 << 23;
     const float$n scaled = y * as_float$n(part + 0x3f800000u) * as_float$n(whole - part + 0x3f800000u);
     return vanishes ? (float$n)(0.0f) : scaled;""",
@@ -54,5 +64,6 @@ _BODIES = {
 APPROXIMATED = frozenset(_BODIES)
 
 
-def approximation(op: str, width: int) -> str:
-    return Template(f"float$n {op}_{width}(float$n x) {{{_BODIES[op]}\n}}").substitute(n=vector("", width))
+def approximation(op: str, width: int, target: Target) -> str:
+    body = _AVX512_EXP if (op, width) == ("exp", 16) and "avx512f" in target.features else _BODIES[op]
+    return Template(f"float$n {op}_{width}(float$n x) {{{body}\n}}").substitute(n=vector("", width))

@@ -34,7 +34,8 @@ def kernel_source(routines: Sequence[Routine], operators: Sequence[str]) -> Kern
         lines.append(f"#ifndef HAS_{name}\n#define HAS_{name}\n{text}\n#endif")
     body = [f"    {'' if is_shared else 'const '}int group = get_group_id(0);"]
     if local_bytes := max(routine.local_bytes for routine in routines):
-        body.append(f"    local char shared[{local_bytes}] __attribute__((aligned(128)));")
+        alignment = 128 if first.group_size == 1 else 1024
+        body.append(f"    local char shared[{local_bytes}] __attribute__((aligned({alignment})));")
     if is_shared:
         buffers = [_declare(p, f"_{part}") for part, routine in enumerate(routines) for p in routine.parameters]
         for number, (routine, parts) in enumerate(groupby(range(len(routines)), routines.__getitem__)):

@@ -97,7 +97,7 @@ class Printer(Scope):
         if node.op == "round":
             return self._coded("decode", node.type, width, self._coded("encode", node.type, width, operands[0]))
         if node.op in APPROXIMATED and node.dtype is FLOAT32 and self.target.family == "cpu":
-            return Value(f"{self.helper(approximation(node.op, width))}({texts[0]})", depth)
+            return Value(f"{self.helper(approximation(node.op, width, self.target))}({texts[0]})", depth)
         return Value(spell(node, texts, width), depth)
 
     def _coded(self, direction: str, dtype: DType, width: int, value: Value) -> Value:

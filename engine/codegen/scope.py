@@ -6,7 +6,7 @@ Each named value goes into the outermost block in which all that it depends on i
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from engine.codegen.routine import Parameter, Routine
@@ -92,6 +92,9 @@ class Scope(Source):
     # Memory
 
     def pointer(self, memory: Memory, *, write: bool = False) -> Pointer:
+        if memory.of:
+            whole = self.pointer(memory.of, write=write)
+            return replace(whole, name=f"(({whole.space} {memory_type(memory.dtype)}*){whole.name})")
         if memory not in self._pointers:
             self._pointers[memory] = Pointer(self.fresh("out" if write else "in"), "global", 0)
             self._parameters[memory] = Parameter(memory, self._pointers[memory].name, write)

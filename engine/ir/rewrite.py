@@ -19,7 +19,7 @@ from engine.ir.scalar import (
     variables,
     where,
 )
-from engine.ir.tensor import Computed, Indices, Tensor
+from engine.ir.tensor import Computed, Indices, Map, Tensor
 
 LoadHook = Callable[[Tensor, Indices], Scalar]
 
@@ -101,3 +101,10 @@ def inline(tensor: Computed, index: Indices, inner: Mapping[Var, Index] | None =
     inner_guards = value.guards if isinstance(value, Load) else ()
     needed = [guard for guard in load.guards if not any(implies(inner, guard) for inner in inner_guards)]
     return where(all_of(needed), value, 0)
+
+
+def definition(node: Scalar) -> Scalar:
+    """Looks through loads of Maps, to the operation that makes a value."""
+    while isinstance(node, Load) and isinstance(node.tensor, Map) and not node.guards:
+        node = inline(node.tensor, node.index)
+    return node

@@ -22,6 +22,11 @@ class Memory(Interned):
     dtype: DType
     size: Size
     constant: bool = False
+    of: "Memory | None" = None
+    """The memory whose bytes it reads as another type."""
+
+    def seen_as(self, dtype: DType) -> "Memory":
+        return Memory(self.name, dtype, self.size * self.dtype.itemsize // dtype.itemsize, self.constant, self)
 
     def at(self, offset: Index, guards: Iterable[Truth] = ()) -> Scalar:
         """The element at `offset` if all of `guards` hold, and otherwise zero. Nothing else checks the offset."""

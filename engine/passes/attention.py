@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from engine.dtypes import FLOAT32
 from engine.ir.index import Var
 from engine.ir.program import Program
-from engine.ir.rewrite import inline
+from engine.ir.rewrite import definition, inline
 from engine.ir.scalar import Apply, Const, Load, Reduction, Scalar, variables, walk
 from engine.ir.tensor import Contract, Map, Reduce, Tensor
 from engine.passes.nest import Nest, trips
@@ -90,45 +90,39 @@ def rewrite_attention(program: Program) -> Program:
     return program.rewrite(rule)
 
 
-def _definition(node: Scalar) -> Scalar:
-    while isinstance(node, Load) and isinstance(node.tensor, Map) and not node.guards:
-        node = inline(node.tensor, node.index)
-    return node
-
-
 def _folded(node: Scalar, op: str, key: Var) -> Scalar | None:
     """What `node` is the sum or the maximum of, if it runs over the whole of `key`."""
-    node = _definition(node)
+    node = definition(node)
     if key in node.leaves or not (isinstance(node, Load) and isinstance(node.tensor, Reduce)) or node.guards:
         return None
     body = node.tensor.body
     if not isinstance(body, Reduction) or (body.op, [axis.extent for axis in body.axes]) != (op, [key.extent]):
         return None
-    return _definition(inline(node.tensor, node.index, {body.axes[0]: key}).operands[0])
+    return definition(inline(node.tensor, node.index, {body.axes[0]: key}).operands[0])
 
 
 def _softmax(weights: Scalar, key: Var) -> tuple[str, Scalar] | None:
     """The reduction that `weights` stand for, and their scores."""
-    match _definition(weights):
+    match definition(weights):
         case Apply("where", _, (test, zero, other)) if _is_zero(zero):
-            match _definition(test):
+            match definition(test):
                 case Apply("ne", _, (a, b)) if a is b is other and (found := _softmax(other, key)):
                     return "attend_or_zero", found[1]
             return None
         case Apply("div", _, (power, total)):
             pass
         case Apply("mul", _, (power, scale)):
-            match _definition(scale):
+            match definition(scale):
                 case Apply("div", _, (Const() as one, total)) if one.value == 1:
                     pass
                 case _:
                     return None
         case _:
             return None
-    match _definition(power):
+    match definition(power):
         case Apply("exp", _, (shifted,)) as exponential if _folded(total, "add", key) is exponential:
-            match _definition(shifted):
-                case Apply("sub", _, (score, peak)) if _folded(peak, "max", key) is _definition(score):
+            match definition(shifted):
+                case Apply("sub", _, (score, peak)) if _folded(peak, "max", key) is definition(score):
                     return "attend", score
     return None
 

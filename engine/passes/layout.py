@@ -4,7 +4,7 @@ A convolution wants its input's channels last, a contraction leaves its columns 
 largest operand. Inputs, outputs and constants are row-major.
 """
 
-from collections.abc import Mapping, Set
+from collections.abc import Callable, Mapping, Set
 from typing import TypeAlias
 
 from engine.ir.guards import estimate
@@ -37,6 +37,14 @@ def _last(axes: list[int], rank: int) -> tuple[int, ...]:
     return (*[axis for axis in range(rank) if axis not in axes], *axes)
 
 
+def window_copy(window: Load, element: Callable[[Indices], Scalar]) -> Scalar:
+    """The same load from a new tensor, which holds `element` at every index that the load reaches."""
+    starts, ends = zip(*map(bounds, window.index))
+    shape = tuple(end - start + 1 for start, end in zip(starts, ends))
+    copy = Map(shape, window.tensor.dtype, element(tuple(i + start for i, start in zip(axes_of(shape), starts))))
+    return copy[[i - start for i, start in zip(window.index, starts)]]
+
+
 def stage_windows(program: Program) -> Program:
     """Gives a convolution a padded copy of an input whose layout is not ours to choose, or whose channels are few."""
     outputs = set(program.outputs.values())
@@ -45,21 +53,19 @@ def stage_windows(program: Program) -> Program:
         if not isinstance(tensor, Contract):
             return tensor
         nest = choose_columns(split_loops(nest_of(tensor)), program.constants)
-        if not nest.columns or not isinstance(window := (product := product_of(nest)).left, Load):
+        if not nest.columns or len(windows := loads((product := product_of(nest)).left)) != 1:
             return tensor
+        (window,) = windows
         source, axis = window.tensor, _channel_axis(window, product)
         if axis is None or window.children or estimate(nest.operations, typical=1) < _WORTH_A_COPY:
             return tensor
         if isinstance(source, Computed) and source not in outputs and estimate(source.shape[axis]) >= _FEW_CHANNELS:
             return tensor
-        starts, ends = zip(*map(bounds, window.index))
-        shape = tuple(end - start + 1 for start, end in zip(starts, ends))
-        copy = Map(shape, source.dtype, source[[i + start for i, start in zip(axes_of(shape), starts)]])
-
-        def load(loaded: Tensor, index: Indices) -> Scalar:
-            return copy[[i - start for i, start in zip(index, starts)]] if loaded is source else loaded[index]
-
-        return with_body(tensor, Rewriter(load=load)(tensor.body))
+        copying = Rewriter()
+        for load in loads(tensor.body):
+            if load.tensor is source:
+                copying.replace(load, window_copy(load, source.__getitem__))
+        return with_body(tensor, copying(tensor.body))
 
     return program.rewrite(rule)
 

@@ -26,6 +26,8 @@ def _inline_sources(tensor: Tensor, boundaries: Set[Tensor]) -> Tensor:
         element = source[index]
         if isinstance(source, Table) and isinstance(element, Load) and not element.leaves:
             return const(source.array[tuple(i for i in index if isinstance(i, int))], source.dtype)
+        if isinstance(source, Table) and source.dtype.is_integer and not any(source.data):
+            return const(0, source.dtype)
         if isinstance(source, Map) and _is_movement(source) and source not in boundaries:
             return Rewriter(load=load)(inline(source, index))
         return element

@@ -8,7 +8,7 @@ import math
 from collections.abc import Collection, Sequence
 
 from engine.codegen.cpu.vectors import Vectors, native_width
-from engine.codegen.lanes import floor_power_of_two, is_gathered, lane_in, pattern, windows
+from engine.codegen.lanes import Lane, floor_power_of_two, is_gathered, lane_in, pattern, windows
 from engine.codegen.phases import fetches
 from engine.ir.guards import estimate
 from engine.ir.index import Index, Var, leaves, stride
@@ -21,23 +21,26 @@ UNROLLED_TAPS = 32
 ACCUMULATORS = 4
 _FOLDING_LANES = 12
 _MAX_PERIOD = 9
+_CACHE_LINE = 16
 
 
-def lanes_along(loops: Sequence[Var], roots: Sequence[Scalar], target: Target) -> Vectors:
-    return min(_candidates(loops, _anchor(roots), target), key=lambda vectors: _effort(vectors, roots))
+def lanes_along(loops: Sequence[Var], roots: Sequence[Scalar], stores: Collection[Scalar], target: Target) -> Vectors:
+    return min(_candidates(loops, _anchor(roots), target), key=lambda vectors: _effort(vectors, roots, stores))
 
 
 def lanes_across(nest: Nest, target: Target) -> Vectors | None:
     """None where lanes along the rows do better."""
     phases = [(node.axes, node.arguments) for node in nest.reductions]
     phases += [(nest.inner(store), (store.value, store.target)) for store in nest.stores]
+    stores = {store.target for store in nest.stores}
     free = {node for node in nest.scalars if isinstance(node, Fetch) and is_repackable(node, nest)}
 
     def across(vectors: Vectors) -> float:
-        return sum(estimate(trips(axes)) * _effort(vectors, roots, free) for axes, roots in phases)
+        return sum(estimate(trips(axes)) * _effort(vectors, roots, stores, free) for axes, roots in phases)
 
     along = _FOLDING_LANES * len(nest.reductions) + sum(
-        estimate(trips(axes)) * _effort(lanes_along(axes, roots, target) if axes else Vectors.over((), 1), roots)
+        estimate(trips(axes))
+        * _effort(lanes_along(axes, roots, stores, target) if axes else Vectors.over((), 1), roots, stores)
         for axes, roots in phases
     )
     best = min(_candidates(nest.outer, _anchor(phases[-1][1]), target), key=across, default=None)
@@ -81,22 +84,30 @@ def _candidates(loops: Sequence[Var], anchor: Fetch | None, target: Target) -> l
     return found
 
 
-def _effort(vectors: Vectors, roots: Sequence[Scalar], free: Collection[Scalar] = ()) -> float:
+def _effort(
+    vectors: Vectors, roots: Sequence[Scalar], stores: Collection[Scalar], free: Collection[Scalar] = ()
+) -> float:
     """About how many instructions one element of `roots` takes, apart from reductions and `free` loads."""
     vectors = vectors.segments(roots)[0]
     step = Var("step", max(2, estimate(vectors.steps)))
     place = vectors.piece(step * vectors.width * vectors.unroll).placement()
     accesses = [node for node in outside_reductions(*roots) if isinstance(node, Fetch) and node not in free]
-    moving = [place.index(fetch.offset) for fetch in accesses if not fetch.leaves.isdisjoint(vectors.loops)]
+    moving = [fetch for fetch in accesses if not fetch.leaves.isdisjoint(vectors.loops)]
     length = estimate(vectors.length)
-    each_vector = cost(*roots) / 2 + sum(_access_effort(offset, vectors.width) for offset in moving)
+    each_vector = cost(*roots) / 2 + sum(
+        _access_effort(place.index(fetch.offset), vectors.width, store=fetch in stores) for fetch in moving
+    )
     return each_vector * math.ceil(length / vectors.width) / length
 
 
-def _access_effort(offset: Index, width: int) -> float:
+def _access_effort(offset: Index, width: int, *, store: bool) -> float:
     if not lane_in(leaves(offset)):
         return 1
     distances = pattern(offset, width)
-    if distances is None:
-        return (4 if is_gathered(offset) else 3) * width
-    return 1 if distances == tuple(range(width)) else min(2 * len(windows(distances)[1]), 2 * width)
+    if distances == tuple(range(width)):
+        return 1
+    if distances and not store and 2 * len(starts := windows(distances)[1]) <= width:
+        return 2 * len(starts)
+    step = None if is_gathered(offset) else stride(offset, Lane("lane", width))
+    is_far = step is not None and abs(estimate(step)) >= _CACHE_LINE
+    return width * (2 + (step is None) + 2 * is_far + store)

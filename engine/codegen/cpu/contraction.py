@@ -1,70 +1,64 @@
-"""Contractions on a CPU: a tile of accumulators in registers, over packed panels of the right operand."""
+"""Contractions on a CPU: a tile of accumulators in registers, over packed panels of the right operand.
+
+Weights are packed once, ahead of all runs. Any other right operand is packed by each work-item, a panel at a time.
+"""
 
 import math
 from collections.abc import Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 
-from engine.codegen.cpu.bytes import in_words
+from engine.codegen.cpu.bytes import accumulate_bytes, in_words
 from engine.codegen.cpu.registers import accumulators, prefetch_next_panel, spill
 from engine.codegen.cpu.rows import rows
-from engine.codegen.cpu.tiles import Tile, block_tiles, choose_tile, streams
+from engine.codegen.cpu.tiles import Tile, block_tiles, choose_tile, is_worth_packing, streams
 from engine.codegen.cpu.work import item_count, own_units
 from engine.codegen.lanes import Register, lane
 from engine.codegen.packing import in_panels
 from engine.codegen.phases import accumulate, fetches, in_store_order, neutral, placed, replaced, slowest_first, spread
 from engine.codegen.printer import Printer
 from engine.codegen.routine import Routine, Stage
-from engine.ir.guards import estimate
-from engine.ir.index import Index, Size, Var, bounds, ceil_div, flatten, minimum, nonnegative, stride, terms, unflatten
+from engine.dtypes import INT64
+from engine.ir.index import Index, Size, Var, ceil_div, flatten, minimum, nonnegative, stride, terms, unflatten
 from engine.ir.rewrite import binding
-from engine.ir.scalar import Scalar, const
-from engine.passes.address import Fetch, Memory, Placement
+from engine.ir.scalar import Scalar, const, scalar, variables
+from engine.passes.address import Memory, Placement
 from engine.passes.loops import merge_loops
 from engine.passes.nest import Nest, Store, trips
 from engine.passes.product import Product, product_of
 from engine.plan import Target
 
-_WORTH_PACKING_ROWS = 32
-_UNPACKED_BYTES = 32 * 1024
-
 
 def contraction(nest: Nest, target: Target) -> list[Stage]:
     product = product_of(nest)
-    nest = in_words(nest, product, _depth_order(product)[-1], target)
-    product = product_of(nest)
-    tile = choose_tile(trips(product.rows), trips(product.columns), product.reduction.dtype, target)
-    columns = in_store_order(nest, product.columns)
+    tile = choose_tile(trips(product.rows), trips(product.columns), product.right.dtype, target)
+    words = in_words(nest, product, target) if tile.width >= 4 else None
+    nest = words or nest
+    product, columns = product_of(nest), in_store_order(nest, nest.columns)
     stages: list[Stage] = []
     packing = Placement()
-    for fetch in [product.right] if product.reduction.op == "dot_bytes" else fetches(product.right):
-        if not fetch.leaves.isdisjoint(columns) and not _is_ready(fetch, product, tile):
-            name = f"packed{len(stages)}"
-            panel, copy = in_panels(fetch, name, product.batch, _depth_order(product), columns, tile.columns)
-            packing.replace(fetch, panel)
+    for part in [product.right] if words else fetches(product.right):
+        if _is_constant(product.right) and not part.leaves.isdisjoint(columns):
+            panels, copy = in_panels(
+                part, f"packed{len(stages)}", product.batch, _depth(product), columns, tile.columns
+            )
+            packing.replace(part, panels)
             stages += rows(copy, target)
-    packed = packing(product.reduction)
-    nest = Nest(nest.outer, tuple(replaced(nest.stores, {product.reduction: packed})), nest.columns)
-    writer = _Contraction(merge_loops(nest, Placement), tile, target)
+    nest = replace(nest, stores=tuple(replaced(nest.stores, {product.reduction: packing(product.reduction)})))
+    writer = _Contraction(merge_loops(nest, Placement), tile, target, words=words is not None)
     routine = writer.write()
-    return [*stages, *[stage for x in writer.zeros.values() for stage in rows(_zeros(x), target)], (routine,)]
+    return [*stages, *[stage for x in writer.zeros for stage in rows(_zeros(x), target)], (routine,)]
 
 
-def _depth_order(product: Product) -> list[Var]:
+def _is_constant(operand: Scalar) -> bool:
+    return all(fetch.memory.constant for fetch in fetches(operand)) and isinstance(trips(variables(operand)), int)
+
+
+def _depth(product: Product) -> list[Var]:
     """Taps that may fall in the padding come first, so that the innermost loop checks nothing."""
     left = fetches(product.left)
     guarded = {leaf for fetch in left for guard in fetch.guards for leaf in guard.slack.leaves}
     return sorted(slowest_first(product.depth, left), key=lambda var: var not in guarded)
-
-
-def _is_ready(fetch: Scalar, product: Product, tile: Tile) -> bool:
-    """Whether whole panels can be read where they lie, and copying them would not pay."""
-    if not isinstance(fetch, Fetch) or fetch.memory.constant or fetch.guards:
-        return False
-    if trips(product.columns) % tile.columns != 0:
-        return False
-    is_small = estimate(trips(product.depth + product.columns)) * fetch.memory.dtype.itemsize <= _UNPACKED_BYTES
-    is_contiguous = [stride(fetch.offset, var) for var in product.columns] == [1]
-    return is_contiguous and (is_small or estimate(trips(product.rows)) < _WORTH_PACKING_ROWS)
 
 
 def _zeros(memory: Memory) -> Nest:
@@ -73,37 +67,63 @@ def _zeros(memory: Memory) -> Nest:
 
 
 class _Contraction:
-    def __init__(self, nest: Nest, tile: Tile, target: Target) -> None:
+    def __init__(self, nest: Nest, tile: Tile, target: Target, *, words: bool) -> None:
         self._nest = nest
         self._product = product = product_of(nest)
         self._tile = tile
+        self._words = words
         self._printer = Printer(target)
         self._rows = in_store_order(nest, product.rows)
         self._columns = in_store_order(nest, product.columns)
-        self._streams = streams(trips(product.depth + product.columns), product.right.dtype.itemsize)
-        self.zeros: dict[Memory, Memory] = {}
-        """For each operand with padding, the zeros that a row in the padding reads instead."""
+        self._depth = _depth(product)
+        is_packed = _is_constant(product.right)
+        self._packs = not is_packed and is_worth_packing(product, tile)
+        self._prefetches = is_packed and streams(product)
+        self.zeros: dict[Memory, None] = {}
+        """What a row in the padding reads instead of its operand."""
 
     def write(self) -> Routine:
+        """A unit is one tile. A block of tiles, one below another, uses up a panel before the next is taken."""
         product, tile, printer = self._product, self._tile, self._printer
-        height, length = trips(product.rows), trips(product.columns)
-        tiles, panels = ceil_div(height, tile.rows), ceil_div(length, tile.columns)
-        most = block_tiles(tile, trips(product.depth), product.right.dtype.itemsize) if self._streams else 1
+        height = trips(product.rows)
+        tiles, panels = ceil_div(height, tile.rows), ceil_div(trips(product.columns), tile.columns)
+        most = block_tiles(tile, product) if self._packs or streams(product) else 1
         blocks = ceil_div(tiles, most)
         block = 1 if most == 1 else ceil_div(tiles, blocks)
-        units = trips(product.batch) * blocks * panels * block
-        items = item_count(units, self._nest.operations // 4, printer.target)
+        shape = [trips(product.batch), blocks, panels, block]
+        units = shape[0] * blocks * panels * block
+        items = item_count(units, self._nest.operations // 4, printer.target, one_a_core=self._packs)
+        held = printer.register("held", const(-1, INT64)) if self._packs else None
 
         with own_units(printer, units, items) as unit:
-            shape = [trips(product.batch), blocks, panels, block]
-            batch, which, panel, within = (printer.variable("i", *pair) for pair in zip(shape, unflatten(unit, shape)))
-            with printer.when(most == 1 or which * block + within < tiles):
-                top = printer.variable("tile", tiles, which * block + within) * tile.rows
+            batch, which, panel, turn = (printer.variable("i", *pair) for pair in zip(shape, unflatten(unit, shape)))
+            with printer.when(most == 1 or which * block + turn < tiles):
                 at = spread(in_store_order(self._nest, product.batch), batch)
+                packed = held and self._pack(at, panel, batch * panels + panel, held, items)
+                top = printer.variable("tile", tiles, which * block + turn) * tile.rows
                 top, tile_rows = self._tile_rows(top, height)
-                totals = self._multiply(at, tile_rows, panel, within, block)
+                totals = self._multiply(at, tile_rows, panel, packed, turn, block)
                 self._finish(at, totals, top, panel)
         return printer.finish("contraction", items)
+
+    def _starts(self, panel: Index) -> list[Index]:
+        tile = self._tile
+        return [panel * tile.columns + vector * tile.width + lane(tile.width) for vector in range(tile.vectors)]
+
+    def _pack(self, at: Mapping[Var, Index], panel: Index, number: Index, held: Register, items: Size) -> Memory:
+        """This work-item's copy of a panel, which it makes unless it holds that one already."""
+        product, printer = self._product, self._printer
+        dtype, size = product.right.dtype, trips(self._depth) * self._tile.columns
+        copies = printer.pointer(Memory("panels", dtype, items * size), write=True)
+        copy = printer.view("panel", "global", dtype, size, f"{copies.name} + group * {printer.named(size).text}")
+        with printer.block(f"if ({printer.value(printer.current(held).ne(number)).text})"), ExitStack() as loops:
+            printer.assign(held, scalar(number))
+            depth = [loops.enter_context(printer.loop("k", var.extent)) for var in self._depth]
+            row = flatten(depth, [var.extent for var in self._depth]) * self._tile.columns
+            for column, place in zip(self._starts(panel), self._starts(0)):
+                values = {**at, **binding(self._depth, depth), **spread(self._columns, column)}
+                printer.store(copy.at(row + place), Placement(values, [column < trips(self._columns)])(product.right))
+        return copy
 
     def _tile_rows(self, top: Index, height: Size) -> tuple[Index, list[Index]]:
         """The last tile steps back to stay whole; if there may be too few rows for that, it repeats its last one."""
@@ -114,48 +134,56 @@ class _Contraction:
         return top, [printer.variable("row", height, minimum(top + row, height - 1)) for row in range(count)]
 
     def _multiply(
-        self, at: Mapping[Var, Index], tile_rows: list[Index], panel: Index, turn: Index, turns: Size
+        self,
+        at: Mapping[Var, Index],
+        tile_rows: list[Index],
+        panel: Index,
+        packed: Memory | None,
+        turn: Index,
+        turns: Size,
     ) -> list[list[Register]]:
         product, tile, printer = self._product, self._tile, self._printer
         totals = accumulators(printer, tile, neutral(product.reduction))
-        *taps, innermost = depth = _depth_order(product)
+        *taps, innermost = self._depth
         with ExitStack() as loops:
             at = {**at, **binding(taps, [loops.enter_context(printer.loop("tap", var.extent)) for var in taps])}
             lefts = [Placement({**at, **spread(self._rows, row)})(product.left) for row in tile_rows]
             lefts = [self._without_guards(left, innermost) for left in lefts]
             at[innermost] = k = loops.enter_context(printer.loop("k", innermost.extent))
-            starts = [panel * tile.columns + vector * tile.width + lane(tile.width) for vector in range(tile.vectors)]
-            rights = [Placement(at | spread(self._columns, start))(product.right) for start in starts]
+            done = flatten([at[var] for var in self._depth], [var.extent for var in self._depth])
+            if packed:
+                rights = [packed.at(done * tile.columns + place) for place in self._starts(0)]
+            else:
+                rights = [Placement(at | spread(self._columns, x))(product.right) for x in self._starts(panel)]
             for left, registers in zip(map(Placement({innermost: k}), lefts), totals):
                 for right, total in zip(rights, registers):
-                    step = Placement().replace(product.left, left).replace(product.right, right)
-                    accumulate(printer, product.reduction, total, [step(x) for x in product.reduction.arguments])
-            done = flatten([at[var] for var in depth], [var.extent for var in depth])
-            for fetch in fetches(rights[0]) if self._streams else ():
-                prefetch_next_panel(printer, fetch, tile, done, trips(depth), turn, turns)
+                    self._step(total, left, right)
+            for fetch in fetches(rights[0]) if self._prefetches else ():
+                prefetch_next_panel(printer, fetch, tile, done, trips(self._depth), turn, turns)
         return totals
+
+    def _step(self, total: Register, left: Scalar, right: Scalar) -> None:
+        product = self._product
+        if self._words:
+            accumulate_bytes(self._printer, total, left, right)
+        else:
+            step = Placement().replace(product.left, left).replace(product.right, right)
+            accumulate(self._printer, product.reduction, total, [step(x) for x in product.reduction.arguments])
 
     def _without_guards(self, left: Scalar, innermost: Var) -> Scalar:
         """Points each load that is in the padding for a whole innermost loop at zeros."""
         printer, pointing = self._printer, Placement()
         for fetch in fetches(left):
             step = stride(fetch.offset, innermost)
-            reach = bounds(innermost * step)[1] + 1 if step and nonnegative(step) else None
-            if (
-                fetch.guards
-                and isinstance(reach, int)
-                and step
-                and all(innermost not in g.slack.leaves for g in fetch.guards)
-            ):
-                zeros = Memory(f"zeros_{fetch.memory.name}", fetch.memory.dtype, max(2, reach), True)
-                zeros = self.zeros.setdefault(fetch.memory, zeros)
-                start = (
-                    f"{printer.pointer(fetch.memory).name} + ({printer.index(fetch.offset - innermost * step).text})"
-                )
-                address = f"{printer.condition(*fetch.guards).text} ? {start} : {printer.pointer(zeros).name}"
-                pointing.replace(
-                    fetch, printer.view("source", "global", zeros.dtype, reach, address).at(innermost * step)
-                )
+            is_uniform = fetch.guards and all(innermost not in guard.slack.leaves for guard in fetch.guards)
+            if is_uniform and isinstance(step, int) and step > 0 and isinstance(reach := step * innermost.extent, int):
+                zeros = Memory("zeros", fetch.memory.dtype, reach, True)
+                self.zeros[zeros] = None
+                start = printer.index(fetch.offset - innermost * step)
+                inside, outside = f"{printer.pointer(fetch.memory).name} + ({start.text})", printer.pointer(zeros).name
+                address = f"{printer.condition(*fetch.guards).text} ? {inside} : {outside}"
+                source = printer.view("source", "global", zeros.dtype, reach, address)
+                pointing.replace(fetch, source.at(innermost * step))
         return pointing(left)
 
     def _finish(self, at: Mapping[Var, Index], totals: list[list[Register]], top: Index, panel: Index) -> None:

@@ -39,6 +39,7 @@ class RowWriter:
         self._across = across
         self._keep = keep
         self.kept = 0
+        self.unrolled_taps = UNROLLED_TAPS
 
     def write(self, stores: list[Store]) -> None:
         while reductions := next_reductions(stores):
@@ -56,13 +57,14 @@ class RowWriter:
                 self.printer.store(store.target, store.value)
 
         roots = [part for store in stores for part in (store.value, store.target)]
-        self._loop(axes, roots, None if self._across or not axes else lanes_along(axes, roots, self._target), body)
+        along = None if self._across or not axes else lanes_along(axes, roots, roots[1::2], self._target)
+        self._loop(axes, roots, along, body)
 
     def _reduce(self, reductions: list[Reduction], stores: list[Store]) -> dict[Scalar, Scalar]:
         """Runs one loop. Returns the reductions' results, and where it kept the values that later loops need."""
         printer, axes = self.printer, reductions[0].axes
         roots = [argument for node in reductions for argument in node.arguments]
-        along = None if self._across else lanes_along(axes, roots, self._target).unrolled(ACCUMULATORS)
+        along = None if self._across else lanes_along(axes, roots, (), self._target).unrolled(ACCUMULATORS)
         totals = [
             [printer.register("total", neutral(node), along.width if along else width_of(node)) for node in reductions]
             for _ in range(along.unroll if along else 1)
@@ -113,7 +115,7 @@ class RowWriter:
     ) -> None:
         plain = slowest_first([var for var in axes if not (along and var in along.loops)], fetches(*roots))
         unrolled: list[Var] = []
-        while plain and not along and isinstance(n := trips([plain[-1], *unrolled]), int) and n <= UNROLLED_TAPS:
+        while plain and not along and isinstance(n := trips([plain[-1], *unrolled]), int) and n <= self.unrolled_taps:
             unrolled.insert(0, plain.pop())
         with ExitStack() as loops:
             at = binding(plain, [loops.enter_context(self.printer.loop("k", var.extent)) for var in plain])

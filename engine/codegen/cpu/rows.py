@@ -76,9 +76,9 @@ def _write(nest: Nest, across: Vectors | None, row: RowWriter) -> Routine:
     printer = row.printer
     plain = [var for var in nest.outer if not (across and var in across.loops)]
     plain = slowest_first(plain, [node for node in nest.scalars if isinstance(node, Fetch)])
-    together = _neighbours(nest, plain[-1]) if across and plain else 1
     roots = [part for store in nest.stores for part in (store.value, store.target)]
     main, *edges = across.segments(roots) if across else [Vectors.over((), 1)]
+    together = _neighbours(nest, plain[-1]) if across and plain and not edges and main.unroll == 1 else 1
     extents = [ceil_div(var.extent, together) if var is plain[-1] else var.extent for var in plain] + [main.steps]
     cut, chunk = _cut(extents, estimate(nest.operations))
     chunks = maximum(1, ceil_div(extents[cut], chunk))
@@ -102,6 +102,7 @@ def _write(nest: Nest, across: Vectors | None, row: RowWriter) -> Routine:
         with printer.when(cut < len(plain) or not (main.has_tail or edges) or part >= chunks - 1):
             if main.has_tail:
                 main.tail(printer, body)
+            row.unrolled_taps = 1  # edges are short, so their code should be too
             for edge in edges:
                 edge.walk(printer, body)
     return printer.finish("rows" if nest.phases else "map", items)

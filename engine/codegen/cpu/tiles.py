@@ -7,13 +7,19 @@ from engine.codegen.cpu.vectors import native_width, register_count
 from engine.codegen.lanes import floor_power_of_two
 from engine.dtypes import DType
 from engine.ir.guards import estimate
-from engine.ir.index import Size
+from engine.ir.index import Size, stride
+from engine.passes.address import Fetch
+from engine.passes.nest import trips
+from engine.passes.product import Product
 from engine.plan import Target
 
 _MAX_ROWS = 12
 """Each row has a pointer, which needs an integer register."""
 CACHED_BYTES = 640 * 1024
 """What may stay in a core's second-level cache while other data streams through."""
+_LEFT_BYTES = 4 << 20
+"""How much of the left operand is read again for each panel, from the last-level cache."""
+_UNPACKED_BYTES = 32 * 1024
 
 
 @dataclass(frozen=True)
@@ -58,11 +64,25 @@ def _waste(extent: Size, step: int) -> float:
     return sum(math.ceil(size / step) * step / size for size in sizes) / len(sizes)
 
 
-def streams(elements: Size, itemsize: int) -> bool:
-    """Whether the right operand is too large to stay in a core's cache, so that each panel should be used up at once."""
-    return estimate(elements) * itemsize > CACHED_BYTES // 4
+def _bytes_of_right(product: Product) -> int:
+    return estimate(trips(product.depth + product.columns)) * product.right.dtype.itemsize
 
 
-def block_tiles(tile: Tile, depth: Size, itemsize: int) -> int:
+def streams(product: Product) -> bool:
+    """Whether the right operand is too large to stay in a core's cache while the left one passes by."""
+    return _bytes_of_right(product) > CACHED_BYTES // 4
+
+
+def is_worth_packing(product: Product, tile: Tile) -> bool:
+    """False where whole panels can be read where they lie, and are either small or read only a few times."""
+    right = product.right
+    if not isinstance(right, Fetch) or right.guards or trips(product.columns) % tile.columns != 0:
+        return True
+    if [stride(right.offset, var) for var in product.columns] != [1]:
+        return True
+    return _bytes_of_right(product) > _UNPACKED_BYTES and estimate(trips(product.rows)) > 2 * tile.rows
+
+
+def block_tiles(tile: Tile, product: Product) -> int:
     """How many tiles, one below another, share a panel before the next panel is taken."""
-    return max(4, CACHED_BYTES // (estimate(depth) * itemsize * tile.rows))
+    return max(4, _LEFT_BYTES // (estimate(trips(product.depth)) * product.left.dtype.itemsize * tile.rows))

@@ -12,8 +12,10 @@ _WORTH_AN_ITEM = 1 << 17
 """Operations below which waking another core costs more than it saves."""
 
 
-def item_count(units: Size, operations: Size, target: Target) -> Size:
-    return minimum(units, clamp(operations // _WORTH_AN_ITEM, 1, _ITEMS_A_CORE * target.cores))
+def item_count(units: Size, operations: Size, target: Target, *, one_a_core: bool = False) -> Size:
+    """Several for each core even out the load, unless each has to prepare something of its own."""
+    most = target.cores * (1 if one_a_core else _ITEMS_A_CORE)
+    return minimum(units, clamp(operations // _WORTH_AN_ITEM, 1, most))
 
 
 @contextmanager
