@@ -3,14 +3,12 @@
 from itertools import product
 
 import numpy as np
-import onnx
 import pytest
-from onnx.reference import ReferenceEvaluator
 
 from engine.errors import InvalidGraph
 from engine.ops.gguf import FORMATS
 from tests.ops.nodes import node_graph, peer_node, random
-from tests.ops.together import case, check_together, run_together
+from tests.ops.together import case, check_together, onnx_reference, run_together
 
 IMAGE = random(2, 21, 9, 11)
 
@@ -35,7 +33,7 @@ def test_regions_inside_across_and_outside_the_image(each_engine):
         )
     ]
     cases.append(case("MaxRoiPool", IMAGE, np.c_[batches, boxes].astype(np.float32), pooled_shape=[2, 3]))
-    check_together(each_engine, cases, lambda one: peer(one, 16), symbolic=(0, 2, 3))
+    check_together(each_engine, cases, lambda one: peer(one, 16), symbolic=range(4))
 
 
 def test_a_huge_region_costs_no_more_than_the_image(engine):
@@ -112,16 +110,11 @@ def test_integer_products_are_exact(each_engine):
 
 
 def test_packed_formats_decode_bit_for_bit(engine):
-    def reference(one):
-        node = onnx.helper.make_node(one.op, ["x"], ["y"], **one.attributes)
-        with np.errstate(all="ignore"):
-            return ReferenceEvaluator(node, opsets={"": 29}).run(None, {"x": one.operands[0]})
-
     cases = [
         case("DequantizePacked", codes(40 * size), format=name, shape=[20, 2 * elements])
         for name, (elements, size, _) in FORMATS.items()
     ]
-    check_together(engine, cases, reference, device="reference", opset=29, tolerance=0)
+    check_together(engine, cases, onnx_reference, device="reference", opset=29, tolerance=0)
 
 
 @pytest.mark.parametrize(

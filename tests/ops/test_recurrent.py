@@ -5,7 +5,7 @@ import pytest
 
 from engine.graph.parse import parse_graph
 from tests.ops.nodes import peer_node, random
-from tests.ops.together import case, check_together
+from tests.ops.together import case, check_together, onnx_reference
 
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 STEPS, FEATURES = 5, 7
@@ -66,6 +66,15 @@ def test_a_new_length_or_batch_builds_nothing(each_engine):
         result = each_engine.run(graph, {"x": x})
         assert result.stats.cache == "memory"
         np.testing.assert_allclose(result.outputs["y"], peer(case("LSTM", x, w, r, hidden_size=20))[0], atol=1e-5)
+
+
+def test_linear_attention(each_engine):
+    def delta_rule(width):
+        shapes = [(2, 4, 6), (2, 4, 3), (2, 4, width), (2, 1, 3, width), (2, 4, 1), (2, 4, 1)]
+        operands = [random(*shape, seed=seed) / 2 for seed, shape in enumerate(shapes)]
+        return case("LinearAttention", *operands, outputs=3, q_num_heads=2, kv_num_heads=1)
+
+    check_together(each_engine, [delta_rule(1), delta_rule(40)], onnx_reference, opset=29)
 
 
 def arm_lstm(one):

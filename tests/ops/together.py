@@ -3,6 +3,8 @@
 from typing import NamedTuple
 
 import numpy as np
+import onnx
+from onnx.reference import ReferenceEvaluator
 
 from engine.api import RunOptions
 from engine.dtypes import BY_NUMPY
@@ -23,6 +25,14 @@ class Case(NamedTuple):
 def case(op, *operands, outputs=1, **attributes):
     """Arrays become inputs, and other operands stay literals."""
     return Case(op, list(operands), attributes, outputs)
+
+
+def onnx_reference(one):
+    """What the onnx package computes, for the operators that are too new for ONNX Runtime."""
+    inputs = {f"x{position}": x for position, x in enumerate(one.operands)}
+    node = onnx.helper.make_node(one.op, inputs, [f"y{position}" for position in range(one.outputs)], **one.attributes)
+    with np.errstate(all="ignore"):
+        return ReferenceEvaluator(node, opsets={"": 29}).run(None, inputs)
 
 
 def run_together(engine, cases, *, device=None, symbolic=(), opset=24):

@@ -124,7 +124,7 @@ def test_reshape_refuses_another_quantization(engine, change):
 
     own = {"dtype": "uint8", **QUANTIZED["QAsymmU8"][1]}
     assert engine.validate(reshaped(own)).outputs["y"].shape == (6,)
-    with pytest.raises(InvalidGraph, match="quantization"):
+    with pytest.raises(InvalidGraph, match=r"keeps uint8 with scale 0.5 and zero point 10"):
         engine.validate(reshaped(own | change))
 
 

@@ -1,7 +1,8 @@
 """Kernels for the nodes that hold a program: a recurrence's whole loop over time, and folds of varying length."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
+from typing import TypeAlias
 
 from engine.codegen.algorithms.team import Team
 from engine.codegen.cpu.vectors import native_width
@@ -24,9 +25,11 @@ _ROWS = 4
 """A CPU's register tile is this many rows of a product, by some vectors."""
 _MOST_TRIPS = 1 << 28
 
+_Place: TypeAlias = Callable[[Scalar], Scalar]
+
 
 def _store_elements(
-    printer: Printer, target: Scalar, body: Scalar, places: Sequence[Placement], stops: Sequence[Index] = ()
+    printer: Printer, target: Scalar, body: Scalar, places: Sequence[_Place], stops: Sequence[Index] = ()
 ) -> None:
     """Computes and stores several elements. Those of a reduction share its loops, which `stops` may end."""
     values = [place(body) for place in places]
@@ -52,12 +55,16 @@ class _Tiles:
         self._vectors = min(vectors, -(-typical // self._width)) if target.family == "cpu" else 1
         self.shape = [*self._rest, ceil_div(self._last, self._width * self._vectors)]
 
-    def places(self, axes: Indices, lanes: Indices, tile: Sequence[Index]) -> list[Placement]:
-        columns = [(tile[-1] * self._vectors + k) * self._width + lane(self._width) for k in range(self._vectors)]
-        return [
-            Placement(binding(axes, (*lanes, *tile[:-1], column)[: len(axes)]), [column < self._last])
-            for column in columns
-        ]
+    def places(self, axes: Indices, lanes: Indices, tile: Sequence[Index]) -> list[_Place]:
+        """One for each vector. Only what moves along the last axis is masked past its end."""
+        outer = Placement(binding(axes[:-1], (*lanes, *tile)[: len(axes) - 1]))
+
+        def place(vector: int) -> _Place:
+            column = (tile[-1] * self._vectors + vector) * self._width + lane(self._width)
+            last = Placement(binding(axes[-1:], [column if self._rank else lanes[-1]]), [column < self._last])
+            return lambda node: last(outer(node))
+
+        return list(map(place, range(self._vectors)))
 
 
 @write_algorithm.register
@@ -165,8 +172,8 @@ class _Steps:
 
             def tile_loops() -> Sequence[Index]:
                 if team.on_gpu:
-                    return unflatten(loops.enter_context(team.each("i", product(tiles.shape))), tiles.shape)
-                *outer, last = [loops.enter_context(printer.loop("i", size)) for size in tiles.shape]
+                    return unflatten(loops.enter_context(team.each("tile", product(tiles.shape))), tiles.shape)
+                *outer, last = [loops.enter_context(printer.loop("tile", size)) for size in tiles.shape]
                 mirrored = last + backward * (tiles.shape[-1] - 1 - 2 * last)
                 return [*outer, printer.variable("column", tiles.shape[-1], mirrored) if is_sum else last]
 
