@@ -28,11 +28,15 @@ class DType:
         return self.numpy.itemsize
 
     @property
+    def info(self) -> Any:
+        """NumPy's `finfo` or `iinfo`."""
+        describe: Any = ml_dtypes.finfo if self.is_float else ml_dtypes.iinfo
+        return describe(self.numpy)
+
+    @property
     def bits(self) -> int:
         """How many bits hold a value. A type with fewer than 8 takes a byte, and uses its low bits."""
-        if self.kind == "bool":
-            return 8
-        return int((ml_dtypes.finfo if self.is_float else ml_dtypes.iinfo)(self.numpy).bits)
+        return 8 if self.kind == "bool" else int(self.info.bits)
 
     @property
     def is_narrow(self) -> bool:
@@ -51,8 +55,7 @@ class DType:
     def limits(self) -> tuple[float, float]:
         """The least and the greatest value, which for floats are the infinities."""
         if self.is_integer:
-            info = ml_dtypes.iinfo(self.numpy)
-            return int(info.min), int(info.max)
+            return int(self.info.min), int(self.info.max)
         return (-np.inf, np.inf) if self.is_float else (False, True)
 
     def __repr__(self) -> str:

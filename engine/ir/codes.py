@@ -2,7 +2,6 @@
 
 import math
 
-import ml_dtypes
 import numpy as np
 
 from engine.dtypes import BFLOAT16, FLOAT8E8M0, FLOAT32, INT32, DType
@@ -33,7 +32,7 @@ def decode(code: Scalar, dtype: DType) -> Scalar:
     if dtype is FLOAT8E8M0:
         power = where(code.eq(0), 1 << _MANTISSA - 1, code.call("shl", _MANTISSA)).bitcast(FLOAT32)
         return where(code.eq(255), math.nan, power)
-    info = ml_dtypes.finfo(dtype.numpy)
+    info = dtype.info
     magnitude = code & sign - 1
     rebias = _BIAS - 1 + info.minexp << _MANTISSA
     normal = (magnitude.call("shl", _MANTISSA - info.nmant) + rebias).bitcast(FLOAT32)
@@ -59,7 +58,7 @@ def encode(value: Scalar, dtype: DType) -> Scalar:
         nearest = (magnitude + (1 << _MANTISSA - 1)).call("shr", _MANTISSA)
         nearest = where(magnitude < 3 << _MANTISSA - 2, 0, nearest)
         return where((value > 0) & (value < math.inf), nearest, 255)
-    info = ml_dtypes.finfo(dtype.numpy)
+    info = dtype.info
     dropped = _MANTISSA - info.nmant
     rounded = magnitude + ((1 << dropped - 1) - 1) + (magnitude.call("shr", dropped) & 1)
     code = rounded.call("shr", dropped) - (_BIAS - 1 + info.minexp << info.nmant)

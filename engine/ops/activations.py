@@ -3,6 +3,7 @@
 import math
 from typing import TypeVar
 
+from engine.dtypes import FLOAT64
 from engine.ir.scalar import Scalar, where
 from engine.ir.tensor import Tensor, elementwise
 from engine.ops.operands import as_real, broadcast_to, one_element
@@ -10,6 +11,18 @@ from engine.ops.registry import operator
 from engine.ops.rules import require_choice, require_shape
 
 Value = TypeVar("Value", Scalar, Tensor)
+
+_LOG_TAIL = (
+    -8.90790204e-7,
+    1.46436041e-5,
+    -7.12242254e-5,
+    -2.25770884e-4,
+    0.00505104056,
+    -0.036480967,
+    -0.318273574,
+    -0.797887504,
+)
+"""A minimax fit of `log(erfc(a / sqrt(2))) / a`, highest degree first."""
 
 
 @operator("Relu")
@@ -87,7 +100,18 @@ def gelu(x: Tensor, *, approximate: str) -> Tensor:
     if require_choice("approximate", approximate, ("none", "tanh")) == "tanh":
         # (1 + tanh(u)) / 2 is sigmoid(2u), which is cheaper and doesn't cancel for negative u.
         return x * sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x * x * x))
-    return 0.5 * x * (1 + (x * math.sqrt(0.5)).call("erf"))
+    if x.dtype is FLOAT64:
+        return 0.5 * x * (1 + (x * math.sqrt(0.5)).call("erf"))
+    return x * elementwise(_normal_distribution, x)
+
+
+def _normal_distribution(x: Scalar) -> Scalar:
+    """The cumulative one, from its tail: in float32, `1 + erf` has lost half its digits by -4."""
+    exponent = abs(x) * _LOG_TAIL[0]
+    for coefficient in _LOG_TAIL[1:]:
+        exponent = (exponent + coefficient) * abs(x)
+    tail = 0.5 * exponent.call("exp")
+    return where(x < 0, tail, 1 - tail)
 
 
 @operator("GeGLU")

@@ -2,8 +2,6 @@
 
 import math
 
-import ml_dtypes
-
 from engine.dtypes import BOOL, BY_NAME, FLOAT8E8M0, FLOAT32, INT32, UINT8, DType
 from engine.ir.codes import decode, encode
 from engine.ir.guards import require
@@ -27,7 +25,7 @@ def converted(value: Scalar, to: DType, *, saturate: bool = True, round_mode: st
     value = value.cast(FLOAT32)
     if to is FLOAT8E8M0:
         return _power_of_two(abs(value), saturate, round_mode)
-    largest = float(ml_dtypes.finfo(to.numpy).max)
+    largest = float(to.info.max)
     return (value.call("max", -largest).call("min", largest) if saturate else value).cast(to)
 
 

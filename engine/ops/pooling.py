@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from engine.ir.guards import holds
 from engine.ir.index import Index, Size, ceil_div, flatten, maximum, minimum, product, within
 from engine.ir.scalar import Scalar, all_of, scalar, where
 from engine.ir.tensor import Indices, Tensor, fold, tabulate
@@ -22,7 +23,9 @@ def pool_window(x: Tensor, attributes: Mapping[str, Any]) -> list[Slide]:
 def pooled(op: str, x: Tensor, slides: Sequence[Slide], element: Callable[[Indices, Indices], Scalar]) -> Tensor:
     """Folds `element(index, at)` over the indices `at` into `x` that each window covers."""
     shape = [*x.shape[:2], *[slide.count for slide in slides]]
-    taps = [slide.taps for slide in slides]
+    # Some exporters write a global pool as a window far wider than the image.
+    reaches = [ceil_div(slide.before + size, slide.dilation) for slide, size in zip(slides, x.shape[2:])]
+    taps = [slide.taps if holds(slide.taps <= reach) else reach for slide, reach in zip(slides, reaches)]
     return fold(op, shape, taps, lambda index, inner: element(index, index[:2] + sources(slides, index[2:], inner)))
 
 

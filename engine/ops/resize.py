@@ -26,6 +26,7 @@ _TRANSFORMS = (
     "tf_crop_and_resize",
 )
 _LARGEST = 2**31
+_WHOLE = (Fraction(0), Fraction(1))
 
 
 @operator("Upsample")
@@ -67,12 +68,12 @@ def resize(
     old = [x.shape[axis] for axis in axes]
     targets = _from_sizes(old, sizes, keep_aspect_ratio_policy) if sizes else _from_scales(old, scales or [])
     crops = transform == "tf_crop_and_resize"
-    regions = _regions(roi or [], len(axes)) if crops else [(Fraction(0), Fraction(1))] * len(axes)
+    regions = _regions(roi or [], len(axes)) if crops else [_WHOLE] * len(axes)
 
     y = x if mode == "nearest" else as_real(x)
     grids = []
     for axis, size, (count, scale), region in zip(axes, old, targets, regions):
-        if scale == (1, 1) and region == (0, 1):
+        if scale == (1, 1) and region == _WHOLE:
             continue
         grids.append(grid := _crop(axis, size, count, *region) if crops else _grid(transform, axis, size, count, scale))
         if mode == "nearest" or count == 0:

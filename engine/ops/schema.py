@@ -121,7 +121,8 @@ def _from_onnx(operator: Operator, opset: int) -> Schema:
         )
 
     def attribute(declared: OpSchema.Attribute) -> Attribute:
-        kind: Any = "dtype" if declared.name in _TYPE_ATTRIBUTES else declared.type.name.lower()
+        stored: Any = declared.type
+        kind: Kind = "dtype" if declared.name in _TYPE_ATTRIBUTES else stored.name.lower()
         default = onnx.helper.get_attribute_value(declared.default_value) if declared.default_value.type else None
         return Attribute(kind, declared.required, _decoded(default))
 

@@ -67,6 +67,7 @@ def windows():
                 yield case(22, "AveragePool", IMAGE, count_include_pad=flag, **window)
     yield case(22, "ConvTranspose", IMAGE, random(4, 2, 2, 1), strides=[3, 2], output_padding=[2, 1])
     yield case(22, "ConvTranspose", IMAGE, random(4, 2, 3, 3), strides=[2, 2], output_shape=[14, 18])
+    yield case(22, "AveragePool", IMAGE, kernel_shape=[99, 99], strides=[99, 99], ceil_mode=1)
     yield case(7, "GlobalLpPool", IMAGE, p=1)
     yield case(13, "LRN", IMAGE, size=3, alpha=0.5)
 

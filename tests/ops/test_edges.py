@@ -1,5 +1,7 @@
 """Values at which ONNX Runtime is no oracle."""
 
+import math
+
 import numpy as np
 import pytest
 
@@ -27,6 +29,14 @@ def test_exponentials_do_not_overflow(run):
     x = np.float32([-INF, -200, 0, 200, INF])
     np.testing.assert_allclose(run("Softplus", x), [0, 0, np.log(2), 200, INF], 1e-6, 1e-30)
     np.testing.assert_allclose(run("ReduceLogSumExp", np.stack([x, x]), [0], keepdims=0), x + np.log(2), 1e-6)
+
+
+def test_gelu_keeps_its_digits_in_the_negative_tail(run):
+    x = np.append(np.linspace(-5, 12, 1000), [-20, -1e30, 1e30, INF]).astype(np.float32)
+    expected = np.array([0.5 * value * math.erfc(-value / math.sqrt(2)) for value in x.tolist()])
+    actual = run("Gelu", x)
+    np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=1e-30)
+    np.testing.assert_allclose(actual[x > -1], expected[x > -1], rtol=1e-6)
 
 
 def test_a_large_mean_costs_a_norm_no_accuracy(run):

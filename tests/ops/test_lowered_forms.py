@@ -40,6 +40,12 @@ def test_halving_reads_two_neighbours_with_constant_weights():
     assert {node.op for node in walk(tensor.body) if isinstance(node, Apply)} == {"add", "mul"}
 
 
+def test_a_pool_far_wider_than_its_image_loops_over_the_image():
+    window = {"kernel_shape": [1280, 1280], "strides": [1280, 1280], "ceil_mode": 1}
+    (tensor,) = computed("MaxPool", [IMAGE], window)
+    assert [axis.extent for axis in tensor.body.axes] == [12, 10]
+
+
 def test_concatenating_many_inputs_takes_linear_work():
     tensors = computed("Concat", [np.zeros(1, np.float32)] * 2000, {"axis": 0})
     assert all(isinstance(tensor, Map) and len(loads(tensor.body)) <= 8 for tensor in tensors)
