@@ -1,7 +1,5 @@
 """Layers of Arm NN and Arm Compute Library that ONNX has no spelling for. Images are channels-first."""
 
-import ml_dtypes
-
 from engine.dtypes import BOOL, DType
 from engine.ir.guards import require
 from engine.ir.index import Index, flatten, maximum, minimum, product, unflatten
@@ -34,10 +32,7 @@ def saturating_cast(x: Tensor, *, to: DType) -> Tensor:
 
 
 def _finite_range(dtype: DType) -> tuple[float, float]:
-    if not dtype.is_float:
-        return dtype.limits
-    info = ml_dtypes.finfo(dtype.numpy)
-    return float(info.min), float(info.max)
+    return (float(dtype.info.min), float(dtype.info.max)) if dtype.is_float else dtype.limits
 
 
 @operator("fusewire.FloorDiv")

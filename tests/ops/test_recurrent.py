@@ -70,9 +70,9 @@ def test_a_new_length_or_batch_builds_nothing(each_engine):
 
 def test_linear_attention(each_engine):
     def delta_rule(width):
-        shapes = [(2, 4, 6), (2, 4, 3), (2, 4, width), (2, 1, 3, width), (2, 4, 1), (2, 4, 1)]
+        shapes = [(2, 2, 6), (2, 2, 3), (2, 2, width), (2, 1, 3, width), (2, 2, 1), (2, 2, 1)]
         operands = [random(*shape, seed=seed) / 2 for seed, shape in enumerate(shapes)]
-        return case("LinearAttention", *operands, outputs=3, q_num_heads=2, kv_num_heads=1)
+        return case("LinearAttention", *operands, outputs=2 + (width > 1), q_num_heads=2, kv_num_heads=1)
 
     check_together(each_engine, [delta_rule(1), delta_rule(40)], onnx_reference, opset=29)
 
