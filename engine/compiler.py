@@ -8,6 +8,7 @@ from engine.assembly.calls import Binder, Call
 from engine.assembly.merging import merge_launches
 from engine.assembly.setup import split_off_setup
 from engine.assembly.steps import StepWriter
+from engine.codegen.gpu.skeletons import fuses_attention
 from engine.codegen.routine import Stage
 from engine.codegen.skeletons import write_algorithm, write_nest
 from engine.graph.model import Graph
@@ -16,8 +17,9 @@ from engine.ir.program import Program
 from engine.ir.tensor import Computed, Copy, Opaque, Tensor
 from engine.lowering.graph import Example, lower
 from engine.passes.address import Addressing
-from engine.passes.attention import ATTENDING_FAMILIES, rewrite_attention
+from engine.passes.attention import rewrite_attention
 from engine.passes.fuse import Fused, fuse
+from engine.passes.halves import store_halves
 from engine.passes.integers import multiply_bytes
 from engine.passes.layout import choose_layouts, stage_windows
 from engine.passes.loops import split_loops
@@ -52,7 +54,7 @@ def compile_plan(graph: Graph, example: Example, options: Options, target: Targe
 def optimise(program: Program, options: Options, target: Target) -> Program:
     """The passes from tensors to tensors."""
     program = inline_movement(program)
-    if options.fuse and target.family in ATTENDING_FAMILIES:
+    if options.fuse and fuses_attention(target, options):
         program = rewrite_attention(program)
     program = multiply_bytes(program)
     program = split_long_reductions(program, target)
@@ -83,6 +85,8 @@ def _kernels(program: Program, options: Options, target: Target) -> list[Fused]:
 
 def _calls(program: Program, binder: Binder, options: Options, target: Target) -> Iterator[Call]:
     kernels = _kernels(program, options, target)
+    if options.precision == "float16" and target.family == "gpu":
+        kernels = store_halves(kernels, program)
     layouts = choose_layouts(kernels, set(program.outputs.values()))
     written: dict[Nest, list[Stage]] = {}
     for kernel in kernels:

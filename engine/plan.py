@@ -27,6 +27,8 @@ class Options(Struct, frozen=True):
     fuse: bool = True
     direct: bool = False
     """Rules out the fast algorithms that need finite values. A run that raised `NOT_FINITE` is redone this way."""
+    picks: tuple[tuple[str, int], ...] = ()
+    """The tuner's choices: a problem's name, or "" for all others, and the rank of the schedule that it takes."""
 
 
 BAD_INDEX = 0

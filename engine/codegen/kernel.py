@@ -37,12 +37,12 @@ def kernel_source(routines: Sequence[Routine], operators: Sequence[str]) -> Kern
         alignment = 128 if first.group_size == 1 else 1024
         body.append(f"    local char shared[{local_bytes}] __attribute__((aligned({alignment})));")
     if is_shared:
-        buffers = [_declare(p, f"_{part}") for part, routine in enumerate(routines) for p in routine.parameters]
+        buffers = [text for part, routine in enumerate(routines) for text in _buffers(routine, f"_{part}")]
         for number, (routine, parts) in enumerate(groupby(range(len(routines)), routines.__getitem__)):
             lines += _function(routine, f"{_NAME}_{number}")
             body += _dispatch(routine, f"{_NAME}_{number}", list(parts), sizes)
     else:
-        buffers = [_declare(parameter) for parameter in first.parameters]
+        buffers = _buffers(first)
         body.append(first.body)
     parameters = _parameters(buffers, any(routine.reports for routine in routines), len(sizes))
     attribute = f"__attribute__((reqd_work_group_size({first.group_size}, 1, 1)))"
@@ -52,9 +52,14 @@ def kernel_source(routines: Sequence[Routine], operators: Sequence[str]) -> Kern
     return KernelSource(name, text.replace(_NAME, name), sizes)
 
 
-def _declare(parameter: Parameter, suffix: str = "") -> str:
-    element = "const " * (not parameter.written) + memory_type(parameter.memory.dtype)
-    return f"global {element}* restrict {parameter.name}{suffix}"
+def _buffers(routine: Routine, suffix: str = "") -> list[str]:
+    """Compilers move accesses to `restrict` memory across barriers, so what work-items exchange can't be that."""
+    written = "global {}*" if "CLK_GLOBAL_MEM_FENCE" in routine.body else "global {}* restrict"
+    return [
+        (written if p.written else "global const {}* restrict").format(memory_type(p.memory.dtype))
+        + f" {p.name}{suffix}"
+        for p in routine.parameters
+    ]
 
 
 def _parameters(buffers: list[str], reports: bool, sizes: int) -> list[str]:
@@ -66,7 +71,7 @@ def _head(declarator: str, parameters: list[str]) -> str:
 
 
 def _function(routine: Routine, name: str) -> list[str]:
-    parameters = _parameters(list(map(_declare, routine.parameters)), routine.reports, len(routine.symbols))
+    parameters = _parameters(_buffers(routine), routine.reports, len(routine.symbols))
     parameters += ["const int group", *["local char* shared"] * bool(routine.local_bytes)]
     return [_head(f"\nstatic inline __attribute__((always_inline)) void {name}", parameters), routine.body, "}"]
 

@@ -14,7 +14,7 @@ from functools import cached_property, lru_cache
 from operator import attrgetter
 from typing import Literal, TypeAlias, TypeVar
 
-from engine.ir.interned import Interned
+from engine.ir.interned import Interned, fingerprint
 
 Monomial: TypeAlias = "tuple[Atom, ...]"
 Terms: TypeAlias = "tuple[tuple[Monomial, int], ...]"
@@ -22,7 +22,7 @@ Terms: TypeAlias = "tuple[tuple[Monomial, int], ...]"
 AnyAtom = TypeVar("AnyAtom", bound="Atom")
 
 _order = attrgetter("order")
-_remember = lru_cache(maxsize=8192)
+_remember = lru_cache(maxsize=1 << 15)
 
 
 class Expr(Interned):
@@ -47,10 +47,10 @@ class Expr(Interned):
         return all(isinstance(leaf, Symbol) for leaf in self.leaves)
 
     def __add__(self, other: Index) -> Index:
-        return total((self, other)) if isinstance(other, int | Expr) else NotImplemented
+        return _add(self, other) if isinstance(other, (int, Expr)) else NotImplemented
 
     def __mul__(self, other: Index) -> Index:
-        return _multiply(self, other) if isinstance(other, int | Expr) else NotImplemented
+        return _multiply(self, other) if isinstance(other, (int, Expr)) else NotImplemented
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -59,7 +59,7 @@ class Expr(Interned):
         return self * -1
 
     def __sub__(self, other: Index) -> Index:
-        return self + -other if isinstance(other, int | Expr) else NotImplemented
+        return self + -other if isinstance(other, (int, Expr)) else NotImplemented
 
     def __rsub__(self, other: Index) -> Index:
         return -self + other
@@ -158,6 +158,10 @@ class Binary(Atom):
 @dataclass(frozen=True, eq=False, repr=False)
 class Sum(Expr):
     summands: Terms
+
+    @cached_property
+    def order(self) -> int:  # type: ignore[override]
+        return fingerprint(self.summands)
 
     @cached_property
     def terms(self) -> Terms:
@@ -273,6 +277,11 @@ def product(parts: Iterable[Index]) -> Index:
     for part in parts:
         result = result * part
     return result
+
+
+@_remember
+def _add(a: Index, b: Index) -> Index:
+    return total((a, b))
 
 
 @_remember

@@ -15,8 +15,7 @@ from engine.ir.scalar import Apply, Const, Load, Reduction, Scalar, variables, w
 from engine.ir.tensor import Contract, Map, Reduce, Tensor
 from engine.passes.nest import Nest, trips
 
-ATTENDING_FAMILIES = ("cpu",)
-_MAX_HEAD = 512
+_MAX_HEAD = 256
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from engine.ir.guards import estimate
 from engine.ir.index import atoms
 from engine.ir.program import Program
 from engine.ir.scalar import Loaded, loads, variables, walk
-from engine.ir.tensor import Computed, Map, Opaque, Tensor
+from engine.ir.tensor import Computed, Map, Opaque, Reduce, Tensor
 from engine.passes.attention import is_score_product
 from engine.passes.group import Group, Read
 from engine.passes.loops import covers, find_split, visits_once
@@ -22,8 +22,10 @@ from engine.passes.reductions import starves
 from engine.plan import Target
 
 _MAX_MEMBERS = 256
-_MAX_BUFFERS = 64
+MAX_BUFFERS = 64
 _MAX_READS = 16
+MAX_PHASES = 6
+"""Reductions in one kernel, each of whose loops may have to compute again what came before it."""
 _FREE = 4
 """Arithmetic that hides behind a load, in additions."""
 _STORE_AND_LOAD = 12
@@ -184,7 +186,9 @@ def _only_read(group: Group, tensor: Tensor) -> Read:
 
 def _has_room(group: Group, tensor: Tensor) -> bool:
     added = len(group.reads[tensor])
-    return len(group) + added <= _MAX_MEMBERS and group.buffers + len(tensor.sources) <= _MAX_BUFFERS
+    if isinstance(tensor, Reduce) and sum(isinstance(member, Reduce) for member in group.members) >= MAX_PHASES:
+        return False
+    return len(group) + added <= _MAX_MEMBERS and group.buffers + len(tensor.sources) <= MAX_BUFFERS
 
 
 def _checks_indices(tensor: Map) -> bool:

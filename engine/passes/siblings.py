@@ -5,11 +5,10 @@ from dataclasses import replace
 from engine.ir.rewrite import Rewriter
 from engine.ir.scalar import Load, variables
 from engine.ir.tensor import Opaque, Tensor
-from engine.passes.fuse import Fused
+from engine.passes.fuse import MAX_BUFFERS, MAX_PHASES, Fused
 from engine.passes.nest import Nest, Store
 
 _MAX_SCALARS = 1024
-_MAX_BUFFERS = 64
 _LOOK_BACK = 16
 
 
@@ -48,9 +47,12 @@ def _join(earlier: Fused, later: Fused) -> Nest | None:
     first, second = earlier.work, later.work
     if isinstance(first, Opaque) or isinstance(second, Opaque) or later.tiled:
         return None
-    if len(first.scalars) + len(second.scalars) > _MAX_SCALARS:
+    if (
+        len(first.scalars) + len(second.scalars) > _MAX_SCALARS
+        or len(first.reductions + second.reductions) > MAX_PHASES
+    ):
         return None
-    if len({*touched(first), *touched(second)}) > _MAX_BUFFERS or (earlier.tiled and second.phases):
+    if len({*touched(first), *touched(second)}) > MAX_BUFFERS or (earlier.tiled and second.phases):
         return None
     if first.outer == second.outer or (not second.phases and second.outer in _full_loops(first)):
         outer = first.outer

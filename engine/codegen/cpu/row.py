@@ -6,7 +6,7 @@ from itertools import product as combinations
 
 from engine.codegen.cpu.choice import ACCUMULATORS, UNROLLED_TAPS, lanes_along
 from engine.codegen.cpu.vectors import Piece, Vectors
-from engine.codegen.lanes import width_of
+from engine.codegen.lanes import Lane, lane_in, width_of
 from engine.codegen.phases import (
     accumulate,
     across_lanes,
@@ -20,7 +20,7 @@ from engine.codegen.phases import (
 )
 from engine.codegen.printer import Printer
 from engine.ir.guards import estimate
-from engine.ir.index import Index, Var, flatten
+from engine.ir.index import Index, Var, flatten, stride
 from engine.ir.rewrite import binding
 from engine.ir.scalar import Reduction, Scalar, variables, walk
 from engine.passes.address import Fetch
@@ -28,7 +28,8 @@ from engine.passes.nest import Nest, Store, cost, outside_reductions, trips
 
 KEPT_ROW = 4096
 """The longest row whose values are kept from one loop to the next."""
-_KEPT_VALUES = 4
+_KEPT_VALUES = 7
+_UNROLLED_LOADS = 200
 
 
 class RowWriter:
@@ -114,8 +115,11 @@ class RowWriter:
         body: Callable[[list[Piece], Mapping[Var, Index]], None],
     ) -> None:
         plain = slowest_first([var for var in axes if not (along and var in along.loops)], fetches(*roots))
+        # A load that is not one whole vector takes several times the code.
+        steps = [stride(fetch.offset, lane_in(fetch.leaves) or Lane("lane", 2)) for fetch in fetches(*roots)]
+        most = min(self.unrolled_taps, _UNROLLED_LOADS // (1 + sum(1 if step in (0, 1) else 6 for step in steps)))
         unrolled: list[Var] = []
-        while plain and not along and isinstance(n := trips([plain[-1], *unrolled]), int) and n <= self.unrolled_taps:
+        while plain and not along and isinstance(n := trips([plain[-1], *unrolled]), int) and n <= most:
             unrolled.insert(0, plain.pop())
         with ExitStack() as loops:
             at = binding(plain, [loops.enter_context(self.printer.loop("k", var.extent)) for var in plain])

@@ -40,8 +40,11 @@ def rows(nest: Nest, target: Target) -> list[Stage]:
 
 def _size_classes(nest: Nest, across: Vectors | None, target: Target) -> Stage:
     if across:
-        is_run_once = all(fetch.memory.constant for fetch in fetches(*[store.value for store in nest.stores]))
-        view = None if is_run_once else as_transposition(nest, target)
+        sources = fetches(*[store.value for store in nest.stores])
+        if all(fetch.memory.constant for fetch in sources) and not all(map(across.reads_whole, sources)):
+            # It runs once, so building it is most of its cost, and gathering lanes would gain little.
+            across = replace(across, width=1, unroll=1)
+        view = as_transposition(nest, target) if across.width > 1 else None
         squares = (transpose(nest, view, target),) if view else ()
         if squares and nonnegative(squares[0].when):
             return squares
@@ -90,14 +93,14 @@ def _write(nest: Nest, across: Vectors | None, row: RowWriter) -> Routine:
         index = [printer.variable("i", extent, i) for extent, i in zip(extents, index)]
         ranges = [(part * chunk, minimum(part * chunk + chunk, extents[cut])), *[(0, n) for n in extents[cut + 1 :]]]
         for (start, stop), extent in zip(ranges[:-1], extents[cut:]):
-            index.append(loops.enter_context(printer.loop("i", stop, start=start, extent=extent)))
+            index.append(loops.enter_context(printer.loop("i", stop, start=start, extent=extent, pragma="nounroll")))
         places = _neighbouring(printer, plain, index, together)
 
         def body(pieces: list[Piece]) -> None:
             row.write([x for piece in pieces for at in places for x in placed(nest.stores, piece.placement(at))])
 
         if main.steps != 0:
-            with printer.loop("i", ranges[-1][1], start=ranges[-1][0], extent=main.steps) as step:
+            with printer.loop("i", ranges[-1][1], start=ranges[-1][0], extent=main.steps, pragma="nounroll") as step:
                 body(main.step(step))
         with printer.when(cut < len(plain) or not (main.has_tail or edges) or part >= chunks - 1):
             if main.has_tail:

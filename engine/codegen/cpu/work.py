@@ -22,5 +22,7 @@ def item_count(units: Size, operations: Size, target: Target, *, one_a_core: boo
 def own_units(printer: Printer, units: Size, items: Size) -> Iterator[Index]:
     """A loop over this work-item's run of units."""
     item = printer.variable("item", items, "group")
-    with printer.loop("unit", (item + 1) * units // items, start=item * units // items, extent=units) as unit:
+    with printer.loop(
+        "unit", (item + 1) * units // items, start=item * units // items, extent=units, pragma="nounroll"
+    ) as unit:
         yield unit
