@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -17,6 +18,7 @@ from engine.runtime.device import Device, DeviceTensor
 from engine.runtime.discovery import context_of, is_cpu
 from engine.runtime.ledger import Ledger
 from engine.runtime.memory import Memory, SeparateMemory, SharedMemory
+from engine.runtime.probe import probed
 from engine.runtime.workload import NotFinite
 
 
@@ -31,11 +33,15 @@ class OpenCLDevice(Device):
         kind = "cpu" if is_cpu(handle) else "gpu"
         super().__init__(id, handle.name.strip(), kind, handle.platform.name, ledger)
         self.handle = handle
-        self.target = target
+        self._listed_target = target
         self.constants: WeakValueDictionary[tuple[str, str], Block] = WeakValueDictionary()
         """The weights, tables and prepared buffers that some workload holds, by kind and key."""
         self._host_ledger = host_ledger
         self._is_open = False
+
+    @cached_property
+    def target(self) -> Target:
+        return self._listed_target if self.kind == "cpu" else probed(self._listed_target, context_of(self.id))
 
     @property
     def build_options(self) -> list[str]:

@@ -11,7 +11,7 @@ from weakref import WeakValueDictionary
 
 import pyopencl as cl
 
-from engine.runtime import host
+from engine.runtime import host, ptx
 from engine.runtime.discovery import context_of
 from engine.runtime.disk import DiskCache, digest
 from engine.runtime.opencl import OpenCLDevice
@@ -77,7 +77,7 @@ class Programs:
             binary = self._workers.call(build_binary, self._device.id, source, options)
             program = self._load(binary)
         else:
-            handle = cl.Program(self._device.queue.context, source).build(options)
+            handle = ptx.build(self._device.queue.context, source, options)
             program = Program(handle, _DRIVER_BYTES + 16 * len(source))
             if self._disk.folder is None:
                 return program
@@ -103,4 +103,4 @@ def chunks(kernels: Mapping[str, str], most: int) -> list[list[str]]:
 
 def build_binary(device_id: str, source: str, options: list[str]) -> bytes:
     """What a compile worker does with a chunk."""
-    return bytes(cl.Program(context_of(device_id), source).build(options).binaries[0])
+    return bytes(ptx.build(context_of(device_id), source, options).binaries[0])

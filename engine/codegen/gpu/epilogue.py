@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import reduce
 
 from engine.codegen.gpu.group import Group
-from engine.codegen.gpu.matrices import Matrices
+from engine.codegen.gpu.matrices import Output
 from engine.codegen.lanes import lane
 from engine.codegen.phases import combine, fetches, placed, spread
 from engine.ir.index import Index, Var, stride
@@ -34,21 +34,21 @@ class Corner:
 class Results:
     """A tile of partial results for each slice of the depth. It takes the place of whatever was in local memory."""
 
-    def __init__(self, group: Group, matrices: Matrices, slices: int, rows: int, columns: int) -> None:
+    def __init__(self, group: Group, output: Output, slices: int, rows: int, columns: int) -> None:
         self._group = group
-        self._matrices = matrices
+        self._output = output
         self._slices, self._rows, self._columns = slices, rows, columns
-        self._memory = group.local("results", matrices.reduction.dtype, results_bytes(slices, rows, columns, 1))
+        self._memory = group.local("results", output.reduction.dtype, results_bytes(slices, rows, columns, 1))
 
     def at(self, part: Index, row: Index, column: Index) -> Scalar:
         return self._memory.at((part * self._rows + row) * (self._columns + _PADDING) + column)
 
     def store(self, corner: Corner, *, finite: bool = False) -> None:
         """Adds up the slices, and runs the nest's stores. With `finite`, it reports a sum that is not."""
-        group, matrices = self._group, self._matrices
-        height, length = trips(matrices.rows), trips(matrices.columns)
-        downward = self._is_fastest(matrices.rows)
-        width = self._width(matrices.rows if downward else matrices.columns)
+        group, output = self._group, self._output
+        height, length = trips(output.rows), trips(output.columns)
+        downward = self._is_fastest(output.rows)
+        width = self._width(output.rows if downward else output.columns)
         vectors = self._rows * self._columns // width
         group.barrier()
         with group.loop("turn", -(-vectors // group.size), pragma=f"unroll {_IN_FLIGHT}") as turn:
@@ -59,13 +59,13 @@ class Results:
             else:
                 row, column = position // (self._columns // width), position % (self._columns // width) * width
             wanted = [number < vectors, corner.top + row < height, corner.left + column < length]
-            at = spread(matrices.batch, corner.batch)
-            at |= self._spread(matrices.rows, corner.top + row, width if downward else 1)
-            at |= self._spread(matrices.columns, corner.left + column, 1 if downward else width)
+            at = spread(output.batch, corner.batch)
+            at |= self._spread(output.rows, corner.top + row, width if downward else 1)
+            at |= self._spread(output.columns, corner.left + column, 1 if downward else width)
             row, column = (row + lane(width), column) if downward else (row, column + lane(width))
             parts = [self.at(part, row, column) for part in range(self._slices)]
-            total = reduce(lambda a, b: combine(matrices.reduction, a, b), parts)
-            stores = placed(matrices.nest.stores, Placement(at).replace(matrices.reduction, total))
+            total = reduce(lambda a, b: combine(output.reduction, a, b), parts)
+            stores = placed(output.nest.stores, Placement(at).replace(output.reduction, total))
             for store in stores:
                 group.value(store.value)
             with group.when(*wanted):
@@ -78,7 +78,7 @@ class Results:
         return spread(loops, self._group.clamped("place", start // width, trips(loops) // width) * width + lane(width))
 
     def _is_fastest(self, loops: Sequence[Var]) -> bool:
-        target = fetches(self._matrices.nest.stores[0].target)[-1:]
+        target = fetches(self._output.nest.stores[0].target)[-1:]
         return any(stride(fetch.offset, var) == 1 for fetch in target for var in loops[-1:])
 
     def _width(self, loops: Sequence[Var]) -> int:

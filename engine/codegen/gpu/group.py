@@ -3,10 +3,13 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from engine.codegen.gpu.conversions import conversion
+from engine.codegen.gpu.features import EMULATED, MATRICES
 from engine.codegen.lanes import Register, width_of
 from engine.codegen.printer import Printer
 from engine.codegen.routine import Routine
-from engine.dtypes import DType
+from engine.codegen.scope import Value
+from engine.dtypes import FLOAT16, DType
 from engine.ir.index import Index, Size, minimum, unflatten
 from engine.ir.scalar import Scalar
 from engine.passes.address import Memory
@@ -34,7 +37,7 @@ class Group(Printer):
     @contextmanager
     def unrolled(self, stem: str, count: int) -> Iterator[Index]:
         """A loop that the driver writes out, so that the private arrays that it indexes stay in registers."""
-        with self.loop(stem, count, pragma="unroll") as var:
+        with self.loop(stem, count, pragma="unroll 1" if EMULATED in self.target.features else "unroll") as var:
             yield var
 
     def expression(self, text: str, dtype: DType, width: int = 1) -> Register:
@@ -43,8 +46,21 @@ class Group(Printer):
 
     def local(self, stem: str, dtype: DType, size: int, start: int = 0) -> Memory:
         """A view of the group's local memory, from byte `start` on."""
-        self._local_bytes = max(self._local_bytes, start + size * dtype.itemsize)
-        return self.view(stem, "local", dtype, size, f"shared + {start}" if start else "shared")
+        self.reserve(start + size * dtype.itemsize)
+        return self.view(stem, "local", dtype, size, self.address(start))
+
+    def reserve(self, nbytes: int) -> None:
+        self._local_bytes = max(self._local_bytes, nbytes)
+
+    def address(self, start: Index) -> str:
+        """A pointer to a byte of local memory."""
+        return "shared" if start == 0 else f"shared + ({self.index(start).text})"
+
+    def let(self, type_name: str, stem: str, text: str) -> str:
+        return self.name(type_name, Value(text, self.depth), stem).text
+
+    def run(self, call: str) -> None:
+        self.line(f"{call};")
 
     def barrier(self) -> None:
         self.line("barrier(CLK_LOCAL_MEM_FENCE);")
@@ -52,6 +68,11 @@ class Group(Printer):
     def require_finite(self, node: Scalar) -> None:
         test = f"isfinite({self.value(node).text})"
         self.report(NOT_FINITE, f"!all({test})" if width_of(node) > 1 else f"!{test}")
+
+    def _coded(self, direction: str, dtype: DType, width: int, value: Value) -> Value:
+        if dtype is FLOAT16 and MATRICES in self.target.features:
+            return Value(f"{self.helper(conversion(direction, width))}({value.text})", value.depth)
+        return super()._coded(direction, dtype, width, value)
 
     def routine(self, title: str) -> Routine:
         return self.finish(title, self.count, self.size, self._local_bytes)

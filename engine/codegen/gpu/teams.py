@@ -13,7 +13,7 @@ from engine.ir.scalar import Reduction, Scalar
 _FAN_IN = 8
 _SHUFFLE = """uint exchange(uint x, int distance) {
     uint other;
-    asm volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, -1;" : "=r"(other) : "r"(x), "r"(distance));
+    __asm__ volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, -1;" : "=r"(other) : "r"(x), "r"(distance));
     return other;
 }"""
 
@@ -24,6 +24,8 @@ class Team:
     size: int
     spacing: int = 1
     """How far apart its members are, in the numbering of the group's threads."""
+    start: int = 0
+    """The first byte of local memory that it may use."""
 
     def fold(self, reduction: Reduction, partial: Scalar) -> Scalar:
         distance, end = self.spacing, self.spacing * self.size
@@ -45,7 +47,7 @@ class Team:
 
     def _through_local_memory(self, reduction: Reduction, partial: Scalar, distance: int, count: int) -> Scalar:
         group, width = self.group, width_of(partial)
-        parts = group.local("parts", partial.dtype, group.size * width)
+        parts = group.local("parts", partial.dtype, group.size * width, self.start)
         group.store(parts.at(group.thread * width + lane(width)), partial)
         group.barrier()
         first = group.thread // (distance * count) * (distance * count) + group.thread % distance

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from engine.codegen.gpu.epilogue import results_bytes
 from engine.codegen.gpu.matrices import Matrices
-from engine.codegen.gpu.size_classes import Classes, fastest
 from engine.ir.guards import estimate
 from engine.plan import Target
 
@@ -40,22 +39,20 @@ TILES = (
 )
 
 
-def tile_schedules(matrices: Matrices, target: Target) -> Classes[Tile]:
+def tiles(matrices: Matrices, target: Target) -> list[Tile]:
     itemsize = max(x.dtype.itemsize for x in (matrices.reduction, matrices.left.value, matrices.right.value))
-    tiles = [
+    return [
         tile
         for tile in TILES
         if tile.threads <= target.max_group_size and tile.local_bytes(itemsize) <= target.local_bytes
         if tile.block * itemsize <= 32
     ]
 
-    def cycles(tile: Tile, typical: int) -> float:
-        count, height, length, depth = (max(1, estimate(size, typical)) for size in matrices.shape)
-        groups = count * math.ceil(height / tile.rows) * math.ceil(length / tile.columns)
-        steps, each = math.ceil(depth / tile.depth), math.ceil(groups / target.cores)
-        arithmetic = tile.rows * tile.columns * tile.depth / 128 * (1 + 4 / tile.block)
-        loads = (tile.rows + tile.columns) * tile.depth / 8
-        return 3000 + steps * max(600, each * (arithmetic + loads))
 
-    count, height, length, _ = matrices.shape
-    return fastest(tiles, count * height * length, 1 << 23, cycles)
+def tile_cycles(matrices: Matrices, target: Target, tile: Tile, typical: int) -> float:
+    count, height, length, depth = (max(1, estimate(size, typical)) for size in matrices.shape)
+    groups = count * math.ceil(height / tile.rows) * math.ceil(length / tile.columns)
+    steps, each = math.ceil(depth / tile.depth), math.ceil(groups / target.cores)
+    arithmetic = tile.rows * tile.columns * tile.depth / 128 * (1 + 4 / tile.block)
+    loads = (tile.rows + tile.columns) * tile.depth / 8
+    return 3000 + steps * max(600, each * (arithmetic + loads))
