@@ -1,14 +1,14 @@
 """The work-items that share one unit of work: a single one on a CPU, and a work-group on a GPU."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from engine.codegen.cpu.work import item_count, own_units
 from engine.codegen.lanes import floor_power_of_two
 from engine.codegen.printer import Printer
 from engine.codegen.routine import Routine
-from engine.ir.index import Index, Size, minimum, product
+from engine.ir.index import Index, Size, ceil_div, minimum, product
 from engine.ir.tensor import Tensor
 from engine.plan import Target
 
@@ -42,9 +42,13 @@ class Team:
     def number(self) -> Index:
         return self.printer.variable("team", self.count, "group")
 
-    def each(self, stem: str, count: Size) -> AbstractContextManager[Index]:
-        """A loop whose trips are dealt out among the members."""
-        return self.printer.loop(stem, count, start=self.member, step=self.size)
+    @contextmanager
+    def each(self, stem: str, count: Size) -> Iterator[Index]:
+        """A loop whose trips are dealt out among the members. All of them go round it equally often."""
+        with self.printer.loop("turn", ceil_div(count, self.size)) as turn:
+            own = turn * self.size + self.member
+            with self.printer.when(own < count):
+                yield self.printer.variable(stem, count, own)
 
     def sync(self) -> None:
         """Waits until every member can see what the others wrote."""
