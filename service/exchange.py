@@ -135,9 +135,11 @@ class Exchange:
         self._counted = 1
 
     def _check_size(self, size: int, setting: str) -> None:
-        for name in ("max_body_bytes", setting):
-            if size > (limit := getattr(self.service.settings, name)):
-                raise past_limit(f"the body has at least {size:,} bytes", name, limit)
+        settings = self.service.settings
+        if size > settings.max_body_bytes:
+            setting = "max_body_bytes"
+        if size > (limit := getattr(settings, setting)):
+            raise past_limit(f"the body has at least {size:,} bytes", setting, limit)
 
 
 async def _exchange_of(request: Request) -> Exchange:

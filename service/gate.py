@@ -40,6 +40,8 @@ class Gate:
         service: Service = scope["app"].state.service
         exchange = Exchange(service, scope, receive)
         method, path = scope["method"], route_path(scope)
+        if root := scope.get("root_path"):
+            scope["path"] = root + path  # mounted files expect the prefix, even where a proxy has stripped it
         request_id = self._request_id(exchange)
         route, status = None, 0
 

@@ -5,13 +5,16 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
+from itertools import islice
+from math import inf
 
-from engine.api import Engine, Result, RunOptions
+from engine.api import QUICK_S, Engine, Result, RunOptions
 from engine.dtypes import Array
 from engine.graph.model import Graph
 
 BATCH_S = 0.25
 """A batch stops growing when its members would take this long one by one, since all of them wait for the whole."""
+MOMENT_JOBS = 8
 
 
 @dataclass(eq=False)
@@ -22,6 +25,7 @@ class Job:
     options: RunOptions
     batch_key: object | None
     estimate_s: float
+    """Infinite until these shapes have run alone."""
     started_at: float = 0.0
     future: Future[Result] = field(default_factory=Future)
     """Cancelling it drops the job, if that has not started."""
@@ -31,8 +35,7 @@ class Lane:
     def __init__(self, engine: Engine, name: str, max_batch: int) -> None:
         self.jobs: dict[Job, None] = {}
         """In order of arrival."""
-        self.running = 0
-        """How many have left the queue and not finished."""
+        self.running: list[Job] = []
         self._engine = engine
         self._max_batch = max_batch
         self._changed = threading.Condition()
@@ -42,16 +45,29 @@ class Lane:
     def submit(self, job: Job) -> None:
         with self._changed:
             self.jobs[job] = None
-            self._changed.notify()
+            self._changed.notify_all()
 
     def drop(self, job: Job) -> None:
         with self._changed:
             self.jobs.pop(job, None)
 
+    def is_clear(self) -> bool:
+        """Whether nothing is queued or running. It waits a moment if that is all that the rest should take.
+
+        Without that, tiny runs would go on queueing behind each other once one of them had.
+        """
+        if not (self.jobs or self.running):
+            return True
+        with self._changed:
+            backlog = [*self.running, *islice(self.jobs, MOMENT_JOBS)]
+            if len(backlog) > MOMENT_JOBS or any(job.estimate_s > QUICK_S for job in backlog):
+                return False
+            return self._changed.wait_for(lambda: not (self.jobs or self.running), 2 * QUICK_S)
+
     def close(self) -> None:
         with self._changed:
             self._closed = True
-            self._changed.notify()
+            self._changed.notify_all()
 
     def _work(self) -> None:
         while not self._closed:
@@ -66,22 +82,24 @@ class Lane:
             for job in self.jobs:
                 if not batch or job.batch_key == batch[0].batch_key:
                     batch.append(job)
-                    estimate_s += job.estimate_s
+                    estimate_s += job.estimate_s if job.estimate_s < inf else 0.0
                 if batch[0].batch_key is None or len(batch) == self._max_batch or estimate_s >= BATCH_S:
                     break
             for job in batch:
                 del self.jobs[job]
+            self.running = batch
             return batch
 
     def _run(self, batch: list[Job]) -> None:
-        self.running = len(batch)
         for job in batch:
             job.started_at = time.perf_counter()
         try:
             outcomes = self._outcomes(batch)
         except Exception as error:
             outcomes = [error] * len(batch)
-        self.running = 0
+        with self._changed:
+            self.running = []
+            self._changed.notify_all()
         for job, outcome in zip(batch, outcomes):
             if isinstance(outcome, Exception):
                 job.future.set_exception(outcome)

@@ -15,14 +15,13 @@ JSON = "application/json"
 PROBLEM = "application/problem+json"
 MESSAGE_LENGTH = 4000
 
-Headers = list[tuple[bytes, bytes]]
-
 
 class Reply(Response):
+    background = None
+
     def __init__(self, parts: Sequence[bytes | memoryview], media_type: str, status: int = 200) -> None:
         self.parts = parts
         self.status_code = status
-        self.background = None
         length = sum(map(len, parts))
         self.raw_headers = [(b"content-type", media_type.encode()), (b"content-length", b"%d" % length)]
 

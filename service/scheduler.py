@@ -6,6 +6,7 @@ import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
+from math import inf
 from typing import Any
 
 from engine.api import Context, Engine, Result, RunOptions, Stats
@@ -48,7 +49,7 @@ class Scheduler:
     async def run(self, run: Run, disconnected: Callable[[], Awaitable[None]]) -> Result:
         lane = self.lanes[self._engine.device(run.options.device).id]
         result = None
-        if run.context is None and not (lane.jobs or lane.running):
+        if run.context is None and lane.is_clear():
             result = self._engine.run_if_quick(run.served.graph, run.inputs, run.options, outputs=run.outputs)
         if result is None:
             result = await self._unless_abandoned(run, lane, disconnected)
@@ -88,7 +89,7 @@ class Scheduler:
             prepared = await self._offload.engine_call(self._engine.prepare, graph, values, run.options)
             bound = self._engine.ready(graph, values, run.options)
         batch_key = None if run.context else self._engine.batch_key(graph, run.inputs, run.options)
-        estimate_s = bound.estimate_s if bound else 0.0
+        estimate_s = bound.estimate_s if bound else inf
         job = Job(self._alone(run, before_commit), graph, run.inputs, run.options, batch_key, estimate_s)
         queued_at = time.perf_counter()
         lane.submit(job)

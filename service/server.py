@@ -7,10 +7,12 @@ import platform
 import uvicorn
 
 from service.app import create_app
+from service.connection import Connection
 from service.logs import configure_logs
 from service.settings import Settings
 from service.state import open_engine
 
+GC_ALLOCATIONS = 10_000
 M_TRIM_THRESHOLD = -1
 M_MMAP_THRESHOLD = -3
 
@@ -21,11 +23,13 @@ def serve(settings: Settings) -> None:
     with open_engine(settings) as engine:  # before uvicorn sets its signal handlers, which a driver would replace
         app = create_app(settings, engine)
         gc.freeze()
+        gc.set_threshold(GC_ALLOCATIONS)
         uvicorn.run(
             app,
             host=settings.host,
             port=settings.port,
             workers=1,
+            http=Connection,
             ws="none",
             lifespan="on",
             log_config=None,

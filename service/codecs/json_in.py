@@ -10,34 +10,36 @@ import msgspec
 import numpy as np
 
 from engine.errors import FusewireError, quoted
-from service.codecs.number_lists import MARK, Lifted
+from service.codecs.number_lists import LONG, MARK, Lifted
 from service.errors import MalformedBody, past_limit
 
 _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+(?:"|\\?\Z)', re.DOTALL)
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+_ANYTHING = msgspec.json.Decoder()
 _MEMBERS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 
 
 def parse_json(body: bytes, max_depth: int, *, arrays_under: str | None = None) -> Any:
     """Long regular lists of numbers come back as arrays: all that are members' values, or those of one key."""
-    lifted = Lifted(body)
-    if lifted.spans:
+    if len(body) > 2 * LONG and (lifted := Lifted(body)).spans:
         with suppress(ValueError, FusewireError):
             return _parse_lifted(lifted, lifted.text, max_depth, arrays_under)
-    return parse_plain(body, max_depth)
+    return _parse_small(body, max_depth)
 
 
 def parse_around_graph(body: bytes, max_depth: int) -> Any:
     """Parses a request, but leaves its `graph` as JSON bytes, by which a known graph is recognised unread."""
     lifted = Lifted(body)
-    with suppress(ValueError, KeyError, RecursionError, FusewireError):
+    try:
         _check_depth(lifted.text, max_depth)
         graph = bytes(_MEMBERS.decode(lifted.text)["graph"])
         document = _parse_lifted(lifted, lifted.text.replace(graph, b"{}", 1), max_depth, None)
         if document["graph"] == {}:
             document["graph"] = lifted.restore(graph)
             return document
+    except (ValueError, KeyError, FusewireError):
+        pass
     document = parse_plain(body, max_depth)
     if isinstance(document, dict) and document.get("graph") is not None:
         document["graph"] = json.dumps(document["graph"]).encode()
@@ -48,9 +50,30 @@ def parse_plain(body: bytes, max_depth: int) -> Any:
     return _parse(body, max_depth, _DECODER)
 
 
+def _parse_small(body: bytes, max_depth: int) -> Any:
+    """msgspec overlooks duplicate keys. There were none if it found as many members as there are colons."""
+    if len(body) <= 2 * LONG and body.count(b"[") + body.count(b"{") <= max_depth:
+        try:
+            document = _ANYTHING.decode(body)
+        except ValueError:
+            return parse_plain(body, max_depth)
+        if _count_members(document) == body.count(b":"):
+            return document
+    return parse_plain(body, max_depth)
+
+
+def _count_members(value: Any) -> int:
+    """It may count too few, since it skips lists that don't start with an object."""
+    if type(value) is dict:
+        return len(value) + sum(map(_count_members, value.values()))
+    if type(value) is list and value and type(value[0]) is dict:
+        return sum(map(_count_members, value))
+    return 0
+
+
 def _parse_lifted(lifted: Lifted, text: bytes, max_depth: int, arrays_under: str | None) -> Any:
     if not lifted.spans:
-        return parse_plain(text, max_depth)
+        return _parse_small(text, max_depth)
     ranks = [0]
 
     def with_arrays(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -30,7 +30,7 @@ def tensor_json(array: Array, encoding: str) -> dict[str, Any]:
 
 def json_size(arrays: Iterable[Array]) -> int:
     """The count of values and lists, since an empty tensor can be a great many lists."""
-    return sum(array.size or _empty_lists(array.shape) for array in arrays)
+    return sum([array.size or _empty_lists(array.shape) for array in arrays])
 
 
 def values_json(array: Array) -> bytes:

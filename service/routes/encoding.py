@@ -15,6 +15,7 @@ from engine.graph.model import Graph
 from engine.graph.tensors import decode_tensor
 from service.codecs.binary import RAW, SAFETENSORS, raw_bytes, write_safetensors
 from service.codecs.json_out import json_size, tensor_json
+from service.codecs.short_lists import short_array
 from service.errors import past_limit
 from service.exchange import Exchange
 from service.replies import JSON, Reply
@@ -32,7 +33,10 @@ def decode_inputs(graph: Graph, inputs: Mapping[str, Any], *, in_context: bool) 
         if name not in graph.inputs:
             message = f"the graph has no input {quoted(name)}{suggestion(name, graph.inputs)}"
             raise InvalidTensor(Problem(message, pointer_to("inputs", name)))
-        pointer = _input_pointer(name)
+        if (array := short_array(value, graph.inputs[name].dtype)) is not None:
+            decoded[name] = array
+            continue
+        pointer = pointer_to("inputs", name)
         if isinstance(value, dict) and "ref" in value:
             if not (in_context and len(value) == 1 and isinstance(value["ref"], str)):
                 raise InvalidRequest(Problem("'ref' is a tensor's name, stands alone, and needs a 'context'", pointer))
@@ -112,8 +116,3 @@ def add_run_headers(reply: Reply, graph_id: str, result: Result, queue_ms: float
     )
     reply.raw_headers += ((b"server-timing", timing), (b"x-graph-id", graph_id.encode()))
     return reply
-
-
-@lru_cache(1024)
-def _input_pointer(name: str) -> str:
-    return pointer_to("inputs", name)

@@ -1,6 +1,7 @@
 """Inference, with JSON tensors and Triton's binary ones."""
 
 import asyncio
+from math import prod
 from time import perf_counter
 from typing import Any
 
@@ -14,6 +15,7 @@ from engine.graph.tensors import decode_tensor
 from schemas.open_inference import InferInput, InferReply, InferRequest, Parameters
 from service.codecs.binary import RAW, raw_bytes, view_bytes
 from service.codecs.json_out import values_json
+from service.codecs.short_lists import short_array
 from service.errors import MalformedBody
 from service.exchange import Current, Exchange
 from service.openapi import parameter
@@ -103,6 +105,9 @@ def _inputs(request: InferRequest, binary: memoryview) -> dict[str, Array]:
 
 def _from_json(tensor: InferInput) -> Array:
     dtype = DTYPES[tensor.datatype]
+    array = short_array(tensor.data, dtype)
+    if array is not None and array.ndim == 1 and array.size == prod(tensor.shape):
+        return array.reshape(tensor.shape)
     fields = {"dtype": dtype.name, "shape": tensor.shape, "data": [] if tensor.data is None else tensor.data}
     try:
         try:

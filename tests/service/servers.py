@@ -14,6 +14,7 @@ import httpx
 import uvicorn
 
 from service.app import create_app
+from service.connection import Connection
 from service.settings import Settings
 
 ROOT = Path(__file__).parents[2]
@@ -77,9 +78,10 @@ class Server:
         lists = Path(f"/proc/{self.process.pid}/task").glob("*/children")
         return [int(pid) for path in lists for pid in path.read_text().split()]
 
-    def memory(self, field="VmRSS"):
+    def memory(self, field="VmRSS", pid=None):
         """In bytes. VmHWM is the peak."""
-        return int(re.search(rf"{field}:\s*(\d+)", Path(f"/proc/{self.process.pid}/status").read_text())[1]) << 10
+        status = Path(f"/proc/{pid or self.process.pid}/status").read_text()
+        return int(re.search(rf"{field}:\s*(\d+)", status)[1]) << 10
 
     def kill(self):
         with suppress(ProcessLookupError):
@@ -96,7 +98,7 @@ class Server:
 def in_thread(engine, folder, **settings):
     """A client of a server that uses `engine`. Its `service` attribute is the server's insides."""
     app = create_app(Settings(data_dir=folder, **settings), engine)
-    server = uvicorn.Server(uvicorn.Config(app, port=0, log_config=None, ws="none", lifespan="on"))
+    server = uvicorn.Server(uvicorn.Config(app, port=0, log_config=None, http=Connection, ws="none", lifespan="on"))
     thread = threading.Thread(target=server.run, daemon=True)
     thread.start()
     eventually(lambda: server.started or not thread.is_alive())

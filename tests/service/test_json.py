@@ -1,16 +1,22 @@
 """The fast paths of the JSON codec agree with the standard library."""
 
 import json
+from unittest.mock import patch
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from engine.dtypes import COMMON
 from engine.errors import FusewireError, LimitExceeded
-from service.codecs import json_out, number_lists
+from engine.graph.model import TensorType
+from engine.graph.tensors import decode_tensor
+from service.codecs import json_out
 from service.codecs.json_in import parse_around_graph, parse_json, parse_plain
+from service.codecs.short_lists import short_array
 from service.errors import MalformedBody
+from tests.service.samples import assert_identical
 
 DEPTH = 8
 
@@ -64,11 +70,18 @@ def test_the_fast_parsers_accept_and_read_what_the_standard_one_does(document, i
     for place, removed, inserted in changes:
         at = int(place * len(text))
         text = text[:at] + inserted + text[at + removed :]
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(number_lists, "LONG", 4)
-        expected = outcome(parse_plain, text.encode())
-        assert outcome(parse_json, text.encode()) == expected
-        assert outcome(parse_around_graph, text.encode()) == expected
+    expected = outcome(parse_plain, text.encode())
+    for long in (4, 1024):
+        with patch("service.codecs.number_lists.LONG", long), patch("service.codecs.json_in.LONG", long):
+            assert outcome(parse_json, text.encode()) == expected
+            assert outcome(parse_around_graph, text.encode()) == expected
+
+
+@settings(max_examples=200, derandomize=True, deadline=None, database=None)
+@given(st.one_of(grids, st.lists(st.one_of(numbers, texts, st.booleans(), st.lists(numbers)))), st.sampled_from(COMMON))
+def test_short_lists_are_packed_as_the_engine_would_read_them(values, dtype):
+    if (packed := short_array(values, dtype)) is not None:
+        assert_identical(packed, decode_tensor(values, TensorType(dtype, None)))
 
 
 @pytest.mark.parametrize("shape", [(3000,), (30, 100), (2, 3, 500, 1)])
