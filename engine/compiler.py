@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import engine.codegen.algorithms  # noqa: F401
 from engine.assembly.calls import Binder, Call
+from engine.assembly.chaining import Step, chain_launches
 from engine.assembly.merging import merge_launches
 from engine.assembly.setup import split_off_setup
 from engine.assembly.steps import StepWriter
@@ -37,9 +38,12 @@ def compile_plan(graph: Graph, example: Example, options: Options, target: Targe
         program = optimise(lowered.program, options, target)
         binder = Binder(program)
         setup, calls = split_off_setup(list(_calls(program, binder, options, target)))
-        launches = merge_launches(calls, target) if options.fuse else [[call] for call in calls]
-    writer = StepWriter([node.op for node in graph.nodes], binder.outputs)
-    setup_steps, steps = writer.steps([[call] for call in setup]), writer.steps(launches)
+        launches = [Step([[call]]) for call in calls]
+        if options.fuse:
+            clearing, launches = chain_launches(merge_launches(calls, target), target)
+            setup += clearing
+    writer = StepWriter([node.op for node in graph.nodes], binder.outputs, target.cores)
+    setup_steps, steps = writer.steps([Step([[call]]) for call in setup]), writer.steps(launches)
     return Plan(
         {name: [n if isinstance(n, int) else str(n) for n in shape] for name, shape in lowered.signature.items()},
         {name: array.tobytes() for name, array in lowered.pinned.items()},

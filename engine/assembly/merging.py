@@ -26,6 +26,12 @@ def merge_launches(calls: list[Call], target: Target) -> list[list[Call]]:
     return launches
 
 
+def argument_count(calls: list[Call]) -> int:
+    """At most, for a kernel that makes all these calls. OpenCL promises room for 128."""
+    symbols = {symbol for call in calls for routine in call.stage for symbol in routine.symbols}
+    return len(symbols) + sum(max(len(routine.parameters) for routine in call.stage) + 2 for call in calls)
+
+
 def _depends(call: Call, earlier: Call) -> bool:
     touched = {*call.reads, *call.writes}
     return not (touched.isdisjoint(earlier.writes) and set(call.writes).isdisjoint(earlier.reads))
@@ -36,8 +42,7 @@ def _fits(call: Call, launch: list[Call], target: Target) -> bool:
         return [(routine.when, routine.group_size) for routine in member.stage]
 
     members = [*launch, call]
-    arguments = sum(max(len(r.parameters) + len(r.symbols) + 2 for r in member.stage) for member in members)
-    if arguments > _MAX_ARGUMENTS or classes(call) != classes(launch[0]):
+    if argument_count(members) > _MAX_ARGUMENTS or classes(call) != classes(launch[0]):
         return False
     is_small = all(0 < estimate(member.operations) <= _SMALL[target.family] * target.cores for member in members)
     return is_small or all(member.stage == call.stage for member in launch)

@@ -23,43 +23,115 @@ class KernelSource:
     name: str
     text: str
     sizes: list[Size]
-    """Its arguments after the routines' buffers and the status buffer."""
+    """Its arguments after the buffers and the status buffer."""
 
 
 def kernel_source(routines: Sequence[Routine], operators: Sequence[str]) -> KernelSource:
-    first, is_shared = routines[0], len(routines) > 1
-    sizes: list[Size] = list(dict.fromkeys(symbol for routine in routines for symbol in routine.symbols))
-    lines = [_PRAGMAS]
-    for name, text in dict(helper for routine in routines for helper in routine.helpers).items():
-        lines.append(f"#ifndef HAS_{name}\n#define HAS_{name}\n{text}\n#endif")
-    body = [f"    {'' if is_shared else 'const '}int group = get_group_id(0);"]
+    """Independent routines take the work-groups in turn."""
+    text, first = KernelText(routines), routines[0]
+    body = [f"    {'const ' * (len(routines) == 1)}int group = get_group_id(0);"]
     if local_bytes := max(routine.local_bytes for routine in routines):
         alignment = 128 if first.group_size == 1 else 1024
         body.append(f"    local char shared[{local_bytes}] __attribute__((aligned({alignment})));")
-    if is_shared:
-        buffers = [text for part, routine in enumerate(routines) for text in _buffers(routine, f"_{part}")]
-        for number, (routine, parts) in enumerate(groupby(range(len(routines)), routines.__getitem__)):
-            lines += _function(routine, f"{_NAME}_{number}")
-            body += _dispatch(routine, f"{_NAME}_{number}", list(parts), sizes)
-    else:
-        buffers = _buffers(first)
-        body.append(first.body)
-    parameters = _parameters(buffers, any(routine.reports for routine in routines), len(sizes))
-    attribute = f"__attribute__((reqd_work_group_size({first.group_size}, 1, 1)))"
-    lines += [f"\n// {', '.join(operators) or 'a copy'}", _head(f"kernel {attribute} void {_NAME}", parameters)]
-    text = "\n".join([*lines, *body, "}", ""])
-    name = f"{first.title}_{sha256(text.encode()).hexdigest()[:16]}"
-    return KernelSource(name, text.replace(_NAME, name), sizes)
+    if len(routines) == 1:
+        return text.finish(first.title, operators, _buffers(first), [*body, first.body])
+    body += text.dispatch(routines, "return")
+    return text.finish(first.title, operators, text.buffers, body)
 
 
-def _buffers(routine: Routine, suffix: str = "") -> list[str]:
+class KernelText:
+    """Collects a kernel's functions and parameters. In a chain, one buffer may be several of its arguments."""
+
+    def __init__(self, routines: Sequence[Routine], *, is_chain: bool = False) -> None:
+        helpers = dict(helper for routine in routines for helper in routine.helpers)
+        self.definitions = [_PRAGMAS, *[_once(name, text) for name, text in helpers.items()]]
+        self.buffers: list[str] = []
+        self._sizes: list[Size] = list(dict.fromkeys(symbol for routine in routines for symbol in routine.symbols))
+        self._routines = routines
+        self._is_chain = is_chain
+        self._functions: dict[Routine, str] = {}
+        self._calls = 0
+
+    def size(self, size: Size) -> str:
+        if isinstance(size, int):
+            return str(size)
+        if size not in self._sizes:
+            self._sizes.append(size)
+        return f"size{self._sizes.index(size)}"
+
+    def dispatch(self, routines: Sequence[Routine], leave: str) -> list[str]:
+        """Statements that call the routine whose work-group `group` is. Equal ones differ only in their buffers."""
+        lines = []
+        for routine, equals in groupby(routines):
+            calls = range(self._calls, self._calls + len(list(equals)))
+            self._calls = calls.stop
+            self.buffers += [text for call in calls for text in _buffers(routine, f"_{call}", aliased=self._is_chain)]
+            each = f"(int){self.size(routine.groups)}"
+            arguments = [
+                *[_chosen(parameter, calls) for parameter in routine.parameters],
+                *["status"] * routine.reports,
+            ]
+            arguments += [
+                *map(self.size, routine.symbols),
+                f"group - part * {each}",
+                *["shared"] * bool(routine.local_bytes),
+            ]
+            lines += [
+                f"    if (group < {len(calls)} * {each}) {{",
+                f"        const int part = {f'group / {each}' if len(calls) > 1 else 0};",
+                f"        {self._function(routine)}({', '.join(arguments)});",
+                f"        {leave};",
+                "    }",
+                f"    group -= {len(calls)} * {each};",
+            ]
+        return lines[:-1]
+
+    def _function(self, routine: Routine) -> str:
+        if routine not in self._functions:
+            parameters = _parameters(_buffers(routine), routine.reports, len(routine.symbols))
+            parameters += ["const int group", *["local char* shared"] * bool(routine.local_bytes)]
+            inlining = "__attribute__((noinline))" if self._is_chain else "inline __attribute__((always_inline))"
+            text = f"{_head(f'static {inlining} void {_NAME}', parameters)}\n{routine.body}\n}}"
+            name, text = _named(f"do_{routine.title}", text)
+            self._functions[routine] = name
+            self.definitions.append(_once(name, text))
+        return self._functions[routine]
+
+    def finish(self, title: str, operators: Sequence[str], buffers: list[str], body: list[str]) -> KernelSource:
+        parameters = _parameters(buffers, any(routine.reports for routine in self._routines), len(self._sizes))
+        attribute = f"__attribute__((reqd_work_group_size({self._routines[0].group_size}, 1, 1)))"
+        if self._is_chain:  # Intel's runtime would make vector versions of each function, at four times the build time
+            attribute += " __attribute__((intel_vec_len_hint(1)))"
+        head = [f"\n// {', '.join(operators) or 'a copy'}", _head(f"kernel {attribute} void {_NAME}", parameters)]
+        return KernelSource(*_named(title, "\n".join([*self.definitions, *head, *body, "}", ""])), self._sizes)
+
+
+def _named(title: str, text: str) -> tuple[str, str]:
+    name = f"{title}_{sha256(text.encode()).hexdigest()[:16]}"
+    return name, text.replace(_NAME, name)
+
+
+def _once(name: str, definition: str) -> str:
+    """Kernels are built several to a program, and may share functions."""
+    return f"#ifndef HAS_{name}\n#define HAS_{name}\n{definition}\n#endif"
+
+
+def _buffers(routine: Routine, suffix: str = "", *, aliased: bool = False) -> list[str]:
     """Compilers move accesses to `restrict` memory across barriers, so what work-items exchange can't be that."""
-    written = "global {}*" if "CLK_GLOBAL_MEM_FENCE" in routine.body else "global {}* restrict"
-    return [
-        (written if p.written else "global const {}* restrict").format(memory_type(p.memory.dtype))
-        + f" {p.name}{suffix}"
-        for p in routine.parameters
-    ]
+    exchanges = "CLK_GLOBAL_MEM_FENCE" in routine.body
+
+    def declare(parameter: Parameter) -> str:
+        element = "const " * (not parameter.written) + memory_type(parameter.memory.dtype)
+        restrict = " restrict" * (not aliased and not (exchanges and parameter.written))
+        return f"global {element}*{restrict} {parameter.name}{suffix}"
+
+    return [declare(parameter) for parameter in routine.parameters]
+
+
+def _chosen(parameter: Parameter, calls: range) -> str:
+    """The buffer of call number `part`."""
+    *others, last = [f"{parameter.name}_{call}" for call in calls]
+    return reduce(lambda rest, choice: f"part == {choice[0]} ? {choice[1]} : {rest}", enumerate(others), last)
 
 
 def _parameters(buffers: list[str], reports: bool, sizes: int) -> list[str]:
@@ -68,32 +140,3 @@ def _parameters(buffers: list[str], reports: bool, sizes: int) -> list[str]:
 
 def _head(declarator: str, parameters: list[str]) -> str:
     return f"{declarator}(\n" + ",\n".join(f"        {parameter}" for parameter in parameters) + ") {"
-
-
-def _function(routine: Routine, name: str) -> list[str]:
-    parameters = _parameters(_buffers(routine), routine.reports, len(routine.symbols))
-    parameters += ["const int group", *["local char* shared"] * bool(routine.local_bytes)]
-    return [_head(f"\nstatic inline __attribute__((always_inline)) void {name}", parameters), routine.body, "}"]
-
-
-def _dispatch(routine: Routine, name: str, parts: list[int], sizes: list[Size]) -> list[str]:
-    """Gives the next work-groups to `routine`, once for each of `parts`. Adds their number to `sizes`."""
-    sizes.append(routine.groups)
-    each = f"(int)size{len(sizes) - 1}"
-
-    def pointer(parameter: Parameter) -> str:
-        last, *others = reversed([f"{parameter.name}_{part}" for part in parts])
-        choices = zip(range(len(others) - 1, -1, -1), others)
-        return reduce(lambda rest, choice: f"part == {choice[0]} ? {choice[1]} : {rest}", choices, last)
-
-    arguments = [*map(pointer, routine.parameters), *["status"] * routine.reports]
-    arguments += [f"size{sizes.index(symbol)}" for symbol in routine.symbols]
-    arguments += [f"group - part * {each}", *["shared"] * bool(routine.local_bytes)]
-    return [
-        f"    if (group < {len(parts)} * {each}) {{",
-        f"        const int part = {f'group / {each}' if len(parts) > 1 else 0};",
-        f"        {name}(\n" + ",\n".join(f"            {argument}" for argument in arguments) + ");",
-        "        return;",
-        "    }",
-        f"    group -= {len(parts)} * {each};",
-    ]

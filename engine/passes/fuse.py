@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from engine.ir.guards import estimate
 from engine.ir.index import atoms
 from engine.ir.program import Program
-from engine.ir.scalar import Loaded, loads, variables, walk
+from engine.ir.scalar import Load, Loaded, Scalar, loads, variables, walk
 from engine.ir.tensor import Computed, Map, Opaque, Reduce, Tensor
 from engine.passes.attention import is_score_product
 from engine.passes.group import Group, Read
@@ -26,9 +26,9 @@ MAX_BUFFERS = 64
 _MAX_READS = 16
 MAX_PHASES = 6
 """Reductions in one kernel, each of whose loops may have to compute again what came before it."""
-_FREE = 4
+_FREE = 5
 """Arithmetic that hides behind a load, in additions."""
-_STORE_AND_LOAD = 12
+_STORE_AND_LOAD = 24
 _LAUNCH = 100_000
 
 
@@ -77,7 +77,7 @@ class _Fusion:
         if not isinstance(tensor, Map) or tensor in self._folded:
             return _Chain(1, isinstance(tensor, Computed) and tensor not in self._program.constants)
         sources = [(load.tensor, self._chains[load.tensor]) for load in loads(tensor.body)]
-        total = cost(tensor.body) + sum(chain.cost for _, chain in sources)
+        total = _cost_along_rows(tensor) + sum(chain.cost for _, chain in sources)
         return _Chain(min(total, _LAUNCH), any(chain.reduced and x.size == tensor.size for x, chain in sources))
 
     def run(self) -> list[Fused]:
@@ -178,6 +178,19 @@ class _Fusion:
         if is_broadcast and starves(trips(loops), trips(set(read.loops) - set(loops)), self._target):
             return "its rows are too few to keep the device busy"
         return None
+
+
+def _cost_along_rows(tensor: Map) -> int:
+    """Leaves out arithmetic on the outer indices alone, such as a resize's weights, which is done once for a row."""
+    last = variables(*tensor.axes)[-1:]
+    varying: set[Scalar] = set()
+    hoisted = []
+    for node in walk(tensor.body):
+        if isinstance(node, Load) or not (node.leaves.isdisjoint(last) and varying.isdisjoint(node.children)):
+            varying.add(node)
+        else:
+            hoisted.append(node)
+    return cost(tensor.body) - cost(*hoisted)
 
 
 def _only_read(group: Group, tensor: Tensor) -> Read:

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from engine.codegen.cpu.bytes import accumulate_bytes, in_words
 from engine.codegen.cpu.registers import accumulators, prefetch_next_panel, spill
-from engine.codegen.cpu.rows import rows
+from engine.codegen.cpu.rows import rows, zeros
 from engine.codegen.cpu.tiles import Tile, block_tiles, choose_tile, is_worth_packing, streams
 from engine.codegen.cpu.work import item_count, own_units
 from engine.codegen.lanes import Register, lane
@@ -24,7 +24,7 @@ from engine.ir.rewrite import binding
 from engine.ir.scalar import Scalar, const, scalar, variables
 from engine.passes.address import Memory, Placement
 from engine.passes.loops import merge_loops
-from engine.passes.nest import Nest, Store, trips
+from engine.passes.nest import Nest, trips
 from engine.passes.product import Product, product_of
 from engine.plan import Target
 
@@ -47,7 +47,7 @@ def contraction(nest: Nest, target: Target) -> list[Stage]:
     nest = replace(nest, stores=tuple(replaced(nest.stores, {product.reduction: packing(product.reduction)})))
     writer = _Contraction(merge_loops(nest, Placement), tile, target, words=words is not None)
     routine = writer.write()
-    return [*stages, *[stage for x in writer.zeros for stage in rows(_zeros(x), target)], (routine,)]
+    return [*stages, *[stage for x in writer.zeros for stage in zeros(x, target)], (routine,)]
 
 
 def _is_constant(operand: Scalar) -> bool:
@@ -59,11 +59,6 @@ def _depth(product: Product) -> list[Var]:
     left = fetches(product.left)
     guarded = {leaf for fetch in left for guard in fetch.guards for leaf in guard.slack.leaves}
     return sorted(slowest_first(product.depth, left), key=lambda var: var not in guarded)
-
-
-def _zeros(memory: Memory) -> Nest:
-    at = Var("i", memory.size)
-    return Nest((at,), (Store(memory.at(at), const(0, memory.dtype)),))
 
 
 class _Contraction:
@@ -177,12 +172,15 @@ class _Contraction:
             step = stride(fetch.offset, innermost)
             is_uniform = fetch.guards and all(innermost not in guard.slack.leaves for guard in fetch.guards)
             if is_uniform and isinstance(step, int) and step > 0 and isinstance(reach := step * innermost.extent, int):
-                zeros = Memory("zeros", fetch.memory.dtype, reach, True)
-                self.zeros[zeros] = None
+                padding = Memory("zeros", fetch.memory.dtype, reach, True)
+                self.zeros[padding] = None
                 start = printer.index(fetch.offset - innermost * step)
-                inside, outside = f"{printer.pointer(fetch.memory).name} + ({start.text})", printer.pointer(zeros).name
+                inside, outside = (
+                    f"{printer.pointer(fetch.memory).name} + ({start.text})",
+                    printer.pointer(padding).name,
+                )
                 address = f"{printer.condition(*fetch.guards).text} ? {inside} : {outside}"
-                source = printer.view("source", "global", zeros.dtype, reach, address)
+                source = printer.view("source", "global", padding.dtype, reach, address)
                 pointing.replace(fetch, source.at(innermost * step))
         return pointing(left)
 

@@ -15,9 +15,9 @@ from engine.codegen.routine import Routine, Stage
 from engine.ir.guards import estimate
 from engine.ir.index import Index, Size, Var, ceil_div, maximum, minimum, nonnegative, product, stride, unflatten
 from engine.ir.rewrite import binding
-from engine.ir.scalar import Scalar, variables
-from engine.passes.address import Fetch
-from engine.passes.nest import Nest, trips
+from engine.ir.scalar import Scalar, const, variables
+from engine.passes.address import Fetch, Memory
+from engine.passes.nest import Nest, Store, trips
 from engine.plan import Target
 
 _UNIT = 1 << 15
@@ -36,6 +36,11 @@ def rows(nest: Nest, target: Target) -> list[Stage]:
             packing[fetch], copy = in_order(fetch, f"packed{len(stages)}", loops)
             stages += rows(copy, target)
     return [*stages, _size_classes(replace(nest, stores=tuple(replaced(nest.stores, packing))), across, target)]
+
+
+def zeros(memory: Memory, target: Target) -> list[Stage]:
+    at = Var("i", memory.size)
+    return rows(Nest((at,), (Store(memory.at(at), const(0, memory.dtype)),)), target)
 
 
 def _size_classes(nest: Nest, across: Vectors | None, target: Target) -> Stage:
