@@ -147,9 +147,10 @@ def _peer(peer: str, setup: Setup, name: str | None) -> float:
     """From the model in memory to the outputs, in a process that has imported the peer's module."""
     workload = _usual(models(setup.random_weights)[name]) if name else chain(10, seed=0)
     model, module = workload.onnx(), workload.torch() if LOADERS[peer].startswith("pytorch") else None
-    worker.call(LOADERS[peer], _warm_up(), setup).run()
+    loader = "ort:load_for_any_shape" if peer == "ort" else LOADERS[peer]
+    worker.call(loader, _warm_up(), setup).run()
     ready = replace(workload, onnx=lambda: model, torch=lambda: module)
-    return _ms(lambda: worker.call(LOADERS[peer], ready, setup).run())
+    return _ms(lambda: worker.call(loader, ready, setup).run())
 
 
 def _warm_up() -> Workload:

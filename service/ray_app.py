@@ -6,6 +6,7 @@ from typing import Any
 from fastapi import FastAPI
 from ray import serve
 from ray.serve.config import RequestRouterConfig
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from engine.errors import DeviceLost
 from service.app import create_app
@@ -16,10 +17,24 @@ MAX_ONGOING_REQUESTS = 32
 """Past this, a graph's requests spill over to its next replica."""
 
 
+class CopiedBodies:
+    """Replies are views of tensors' memory, and Ray has to pickle them for its proxy."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_copy(message: Message) -> None:
+            await send({**message, "body": bytes(message["body"])} if "body" in message else message)
+
+        await self._app(scope, receive, send_copy)
+
+
 @serve.ingress()
 class Replica:
     def __init__(self, settings: dict[str, Any]) -> None:
         self._app = create_app(Settings(**settings))
+        self._app.add_middleware(CopiedBodies)
 
     def __serve_build_asgi_app__(self) -> FastAPI:
         return self._app

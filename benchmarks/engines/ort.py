@@ -28,3 +28,8 @@ def load(workload: Workload, setup: Setup) -> Runner:
         if dimension.dim_param
     }
     return Runner(partial(session(model, sizes).run, None, draw(workload.inputs)))
+
+
+def load_for_any_shape(workload: Workload, setup: Setup) -> Runner:
+    """Starts sooner, since the model isn't read for its dimensions' names first."""
+    return Runner(partial(session(workload.onnx()).run, None, draw(workload.inputs)))

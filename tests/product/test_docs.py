@@ -19,13 +19,17 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
 
 
-def test_the_first_request_gives_the_reply_shown(url):
+def check_first_request(url):
     command = next(block for block in blocks("README.md", "sh") if block.startswith("curl"))
     reply = json.loads(subprocess.check_output(["sh", "-c", command.replace(DOCUMENTED_URL, url)]))
     shown = json.loads(blocks("README.md", "text")[0].replace(", …", ""))
     np.testing.assert_allclose(reply["outputs"]["y"].pop("data"), shown["outputs"]["y"].pop("data"), atol=5e-5)
     assert reply["outputs"] == shown["outputs"]
     assert reply["stats"]["kernels"] == shown["stats"]["kernels"]
+
+
+def test_the_first_request_gives_the_reply_shown(url):
+    check_first_request(url)
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/client.md"])
