@@ -40,7 +40,7 @@ def neutral(reduction: Reduction) -> Scalar:
 
 
 def combine(reduction: Reduction, a: Scalar, b: Scalar) -> Scalar:
-    return apply("add" if reduction.op == "dot" else reduction.op, a, b)
+    return apply("add" if reduction.op == "dot" or reduction.attends else reduction.op, a, b)
 
 
 def accumulate(

@@ -136,12 +136,12 @@ def test_a_chain_of_phases_runs_again_and_again(engine, cores):
         pytest.skip("chains are for CPUs")
     nodes = []
     for layer in range(10):
-        nodes += [node("MatMul", [f"x{layer}", "w"], f"p{layer}"), node("Softmax", [f"p{layer}"], f"x{layer + 1}")]
-    subject = graph({"x0": ["n", 96]}, *nodes, outputs=["x10"], w=4 * random(96, 96))
+        nodes += [node("MatMul", [f"x{layer}", "w"], f"p{layer}"), node("LogSoftmax", [f"p{layer}"], f"x{layer + 1}")]
+    subject = graph({"x0": ["n", 96]}, *nodes, outputs=["x10"], w=random(96, 96) / 9)
     with Engine(device=engine.default_device.id, target=msgspec.structs.replace(native, cores=cores)) as chaining:
         for rows in [1, 700, 33] * 5:
             x = {"x0": random(rows, 96)}
             result = chaining.run(subject, x)
             assert result.stats.kernels < 10
             wanted = engine.run(subject, x, RunOptions(device="reference")).outputs["x10"]
-            np.testing.assert_allclose(result.outputs["x10"], wanted, rtol=1e-3)
+            np.testing.assert_allclose(result.outputs["x10"], wanted, rtol=1e-4, atol=1e-4)

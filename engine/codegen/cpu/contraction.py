@@ -11,7 +11,7 @@ from dataclasses import replace
 from engine.codegen.cpu.bytes import accumulate_bytes, in_words
 from engine.codegen.cpu.registers import accumulators, prefetch_next_panel, spill
 from engine.codegen.cpu.rows import rows, zeros
-from engine.codegen.cpu.tiles import Tile, block_tiles, choose_tile, is_worth_packing, streams
+from engine.codegen.cpu.tiles import Tile, block_tiles, is_worth_packing, streams, tile_for, unrolls_epilogue
 from engine.codegen.cpu.work import item_count, own_units
 from engine.codegen.lanes import Register, lane
 from engine.codegen.packing import in_panels
@@ -31,7 +31,7 @@ from engine.plan import Target
 
 def contraction(nest: Nest, target: Target) -> list[Stage]:
     product = product_of(nest)
-    tile = choose_tile(trips(product.rows), trips(product.columns), product.right.dtype, target)
+    tile = tile_for(product, in_store_order(nest, product.rows), target)
     words = in_words(nest, product, target) if tile.width >= 4 else None
     nest = words or nest
     product, columns = product_of(nest), in_store_order(nest, nest.columns)
@@ -123,8 +123,9 @@ class _Contraction:
     def _tile_rows(self, top: Index, height: Size) -> tuple[Index, list[Index]]:
         """The last tile steps back to stay whole; if there may be too few rows for that, it repeats its last one."""
         count, printer = self._tile.rows, self._printer
-        if nonnegative(height - count):
-            top = printer.variable("top", height - count + 1, minimum(top, height - count))
+        if nonnegative(height - count) or height % count == 0:
+            if height % count != 0:
+                top = printer.variable("top", height - count + 1, minimum(top, height - count))
             return top, [top + row for row in range(count)]
         return top, [printer.variable("row", height, minimum(top + row, height - 1)) for row in range(count)]
 
@@ -194,9 +195,10 @@ class _Contraction:
         width = common if 2 * common >= tile.width else tile.width
         steps = ceil_div(length, width)
         first = panel * (tile.columns // width)
-        with printer.loop("r", minimum(tile.rows, height - top)) as r:
-            row = printer.variable("row", height, top + r)
-            with printer.loop("c", minimum(tile.columns // width, steps - first)) as c:
+        pragma = "unroll" if unrolls_epilogue(self._nest, product) else ""
+        with printer.loop("r", minimum(tile.rows, height - top), pragma=pragma) as r:
+            row = top + r if height % tile.rows == 0 else printer.variable("row", height, top + r)
+            with printer.loop("c", minimum(tile.columns // width, steps - first), pragma=pragma) as c:
                 column = printer.variable("step", steps, first + c) * width + lane(width)
                 place = Placement({**at, **spread(self._rows, row), **spread(self._columns, column)}, [column < length])
                 place.replace(product.reduction, results.at(r * tile.columns + c * width + lane(width)))

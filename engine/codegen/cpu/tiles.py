@@ -1,18 +1,21 @@
 """Schedules for contractions on a CPU: the register tile, and the order of tiles. None of this affects a result."""
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from engine.codegen.cpu.vectors import native_width, register_count
 from engine.codegen.lanes import floor_power_of_two
 from engine.dtypes import DType
 from engine.ir.guards import estimate
-from engine.ir.index import Size, stride
+from engine.ir.index import Size, Var, stride
 from engine.passes.address import Fetch
-from engine.passes.nest import trips
+from engine.passes.nest import Nest, cost, trips
 from engine.passes.product import Product
 from engine.plan import Target
 
+_ADDRESS_CYCLES = 6
+_SHALLOW = 64
 _MAX_ROWS = 12
 """Each row has a pointer, which needs an integer register."""
 CACHED_BYTES = 640 * 1024
@@ -40,7 +43,19 @@ class Tile:
         return max(self.rows * self.vectors / 2, 4) + 0.1 * self.rows + 0.4 * self.vectors
 
 
-def choose_tile(rows: Size, columns: Size, dtype: DType, target: Target, *, whole_panels: bool = False) -> Tile:
+def tile_for(product: Product, rows: Sequence[Var], target: Target) -> Tile:
+    """Where rows wrap around an image, a tile that never straddles a line finds them all from one address."""
+    depth = estimate(trips(product.depth))
+
+    def overhead(tile: Tile) -> float:
+        straddles = len(rows) > 1 and rows[-1].extent % tile.rows != 0
+        return straddles * _ADDRESS_CYCLES * tile.rows / depth
+
+    return choose_tile(trips(rows), trips(product.columns), product.right.dtype, target, overhead)
+
+
+def choose_tile(rows: Size, columns: Size, dtype: DType, target: Target, overhead: Callable[[Tile], float]) -> Tile:
+    """`overhead` is in cycles for each step of the depth."""
     width = native_width(target) * 4 // max(4, dtype.itemsize)
     width = min(width, floor_power_of_two(2 * estimate(columns) - 1))
     tiles = [
@@ -48,11 +63,11 @@ def choose_tile(rows: Size, columns: Size, dtype: DType, target: Target, *, whol
         for vectors in range(1, 9)
         for height in range(1, _MAX_ROWS + 1)
         if height * vectors + (vectors if height > 1 else 0) + 2 <= register_count(target)
-        and not (whole_panels and columns % (vectors * width))
     ]
 
     def time(tile: Tile) -> float:
-        return _waste(rows, tile.rows) * _waste(columns, tile.columns) * tile.cycles / (tile.rows * tile.columns)
+        waste = _waste(rows, tile.rows) * _waste(columns, tile.columns)
+        return waste * (tile.cycles + overhead(tile)) / (tile.rows * tile.columns)
 
     return min(tiles, key=time)
 
@@ -86,3 +101,8 @@ def is_worth_packing(product: Product, tile: Tile) -> bool:
 def block_tiles(tile: Tile, product: Product) -> int:
     """How many tiles, one below another, share a panel before the next panel is taken."""
     return max(4, _LEFT_BYTES // (estimate(trips(product.depth)) * product.left.dtype.itemsize * tile.rows))
+
+
+def unrolls_epilogue(nest: Nest, product: Product) -> bool:
+    """After few steps of depth, a short epilogue is worth running straight from the registers."""
+    return estimate(trips(product.depth)) <= _SHALLOW and cost(*[store.value for store in nest.stores]) <= 6

@@ -4,6 +4,7 @@ A work-item transforms a block of patches, multiplies them by one panel of trans
 transforms each panel's products back. All that it writes on the way stays in its core's cache.
 """
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import permutations
@@ -90,7 +91,9 @@ def choose_transform(convolution: Convolution) -> Transform | None:
 def winograd(nest: Nest, convolution: Convolution, transform: Transform, target: Target) -> list[Stage]:
     images, down, along = convolution.patches(transform)
     columns = trips(convolution.product.columns)
-    tile = choose_tile(images * down * along, columns, FLOAT32, target, whole_panels=True)
+    tile = choose_tile(
+        images * down * along, columns, FLOAT32, target, lambda x: math.inf if columns % x.columns else 0
+    )
     weights, preparing = _transformed_weights(convolution, transform, tile)
     return [*rows(preparing, target), (_Winograd(nest, convolution, transform, tile, weights, target).write(),)]
 
