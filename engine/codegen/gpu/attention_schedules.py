@@ -4,15 +4,20 @@ import math
 from dataclasses import dataclass
 
 from engine.codegen.gpu.epilogue import results_bytes
-from engine.codegen.gpu.features import EMULATED
+from engine.codegen.gpu.features import WARP
 from engine.codegen.gpu.formats import LINE_BYTES, Format
 from engine.codegen.gpu.size_classes import Classes
 from engine.ir.guards import estimate
+from engine.ir.index import ceil_div, maximum
 from engine.passes.attention import Attention
 from engine.passes.nest import trips
 from engine.plan import Target
 
+KEY_TERMS = 4
+"""The most parts of the score that are computed once for each key."""
 _WIDEST = 128
+_MANY = (64, 64, 1)
+_FEW = (16, 128, 4)
 
 
 @dataclass(frozen=True)
@@ -21,22 +26,36 @@ class AttentionTile:
     keys: int
     columns: int
     depth: int
+    slices: int = 1
+    """How many warps share a query, each with its own part of a block's keys."""
+
+    @property
+    def threads(self) -> int:
+        return self.rows // 16 * self.slices * WARP
 
     def staged_bytes(self, format: Format) -> int:
-        lines = math.ceil(self.depth / format.line)
-        return (lines * (self.rows + self.keys) + self.keys // format.line * self.columns) * LINE_BYTES
+        deep, wide = (math.ceil(size / format.line) for size in (self.depth, self.columns))
+        return (deep * (self.rows + self.keys) + wide * self.keys) * LINE_BYTES
+
+    def local_bytes(self, format: Format) -> int:
+        """With room for the keys' own terms, and for the twins' exchanges."""
+        staged = self.staged_bytes(format) + KEY_TERMS * 8 * self.keys + 36 * self.threads
+        return max(staged, results_bytes(self.slices, self.rows, self.columns, 4))
 
 
 def attention_schedules(view: Attention, format: Format, target: Target) -> Classes[AttentionTile]:
     length, depth = estimate(trips(view.columns)), estimate(trips(view.product.axes)) if view.product else 0
     columns = 8 * math.ceil(length / math.ceil(length / _WIDEST) / 8)
-    shapes = [(128, 64, columns), (64, 64, columns), (64, format.line, columns), (16, format.line, min(columns, 32))]
-    tiles = [AttentionTile(*shape, depth) for shape in shapes]
-    room = target.local_bytes - 72 * 128 * (EMULATED in target.features)
-    fitting = [x for x in tiles if max(x.staged_bytes(format), results_bytes(1, x.rows, x.columns, 4)) <= room]
-    fitting = [x for x in fitting if 2 * x.rows <= target.max_group_size]
-    small = next(tile for tile in fitting if tile.rows <= 64)
-    is_long = trips(view.rows) - 1024
-    if fitting[0] is small or (is_long >= 0) is False:
-        return [(0, small)]
-    return [(0, fitting[0])] if (is_long >= 0) is True else [(is_long, fitting[0]), (0, small)]
+
+    def fitting(*shapes: tuple[int, int, int]) -> AttentionTile:
+        tiles = [AttentionTile(rows, keys, columns, depth, slices) for rows, keys, slices in shapes]
+        tiles += [AttentionTile(64, 32, columns, depth), AttentionTile(16, 32, min(columns, 32), depth)]
+        return next(
+            x for x in tiles if x.local_bytes(format) <= target.local_bytes and x.threads <= target.max_group_size
+        )
+
+    few, many = fitting(_FEW), fitting(_MANY)
+    room = maximum(2 * target.cores - trips(view.batch) * ceil_div(trips(view.rows), 16), 16 - trips(view.rows))
+    if few == many or isinstance(room >= 0, bool):
+        return [(0, few if (room >= 0) is True else many)]
+    return [(room, few), (0, many)]

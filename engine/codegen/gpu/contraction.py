@@ -4,8 +4,10 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
+from engine.codegen.gpu.constants import packed_rows
 from engine.codegen.gpu.core_schedules import CoreTile, core_cycles, core_tiles
 from engine.codegen.gpu.cores import CoreContraction
+from engine.codegen.gpu.divisions import without_divisions
 from engine.codegen.gpu.formats import TF32, Format, format_for, has_tensor_cores
 from engine.codegen.gpu.matrices import Matrices, Operand
 from engine.codegen.gpu.rows import rows
@@ -35,7 +37,10 @@ def contraction(nest: Nest, target: Target, options: Options) -> list[Stage]:
     if has_tensor_cores(target) and matrices.reduction.op == "dot" and estimate(matrices.shape[3]) >= _SHALLOW:
         left, right = _narrow(matrices.left), _narrow(matrices.right)
         if format := format_for([left.value, right.value], options):
+            matrices.nest = without_divisions(nest, matrices.reduction)
             return _on_cores(matrices, left, right, format, target, options)
+    if not matrices.rows:
+        return packed_rows(replace(nest, columns=()), target)
     right, packing = _in_panels(matrices.right, target)
     classes = _classes(matrices, options, tiles(matrices, target), partial(tile_cycles, matrices, target))
     return [*packing, _stage(matrices, classes, lambda tile: TiledContraction(matrices, right, tile, target).write())]

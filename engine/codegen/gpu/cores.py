@@ -12,7 +12,7 @@ from engine.codegen.gpu.formats import LINE_BYTES, Format
 from engine.codegen.gpu.group import Group
 from engine.codegen.gpu.matrices import Matrices, Operand
 from engine.codegen.gpu.staging import Staging
-from engine.codegen.gpu.warps import COLUMNS, ROWS, Left, Sums, exchange, multiply
+from engine.codegen.gpu.warps import COLUMNS, ROWS, Left, Sums, exchange, multiply, rights_in_rows
 from engine.codegen.lanes import lane
 from engine.codegen.routine import Routine
 from engine.ir.index import Index, ceil_div
@@ -74,8 +74,8 @@ class CoreContraction:
         with group.when(step < self._steps):
             step = group.variable("fetched", self._steps, step)
             first = step * self._format.line * self._tile.slices
-            self._left.fill(self._lefts(step), corner.batch, lambda row: corner.top + row, first)
-            self._right.fill(self._rights(step), corner.batch, lambda column: corner.left + column, first)
+            self._left.fill(self._lefts(step), corner.batch, corner.top, first)
+            self._right.fill(self._rights(step), corner.batch, corner.left, first)
         group.run(primitives.COMMIT_COPIES(group))
 
     def _await(self, step: Index, pending: int) -> None:
@@ -89,7 +89,7 @@ class CoreContraction:
         lefts = self._lefts(step) + self._slice * self._left.tile_bytes + self._top * LINE_BYTES
         rights = self._rights(step) + self._slice * self._right.tile_bytes + self._first * LINE_BYTES
         left = Left(self._group, self._format, self._sums.tall).load(lefts)
-        multiply(self._group, self._sums, left, rights, self._exchange)
+        multiply(self._group, self._sums, left, rights_in_rows(self._group, rights), self._exchange)
 
     def _end(self) -> None:
         """Waits for what `_begin` started."""

@@ -4,18 +4,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 
+from engine.codegen.functions import multiply_add
 from engine.codegen.gpu.group import Group
 from engine.codegen.gpu.matrices import Output
 from engine.codegen.lanes import lane
 from engine.codegen.phases import combine, fetches, placed, spread
+from engine.dtypes import FLOAT32
 from engine.ir.index import Index, Var, stride
-from engine.ir.scalar import Scalar
+from engine.ir.scalar import Scalar, const
 from engine.passes.address import Placement
-from engine.passes.nest import trips
+from engine.passes.nest import cost, trips
 
 _PADDING = 8
 """Moves each row to other banks than its neighbours'."""
-_IN_FLIGHT = 4
+_LIGHT = 12
+"""Arithmetic below which the stores wait for memory, and are worth unrolling further."""
 
 
 def results_bytes(slices: int, rows: int, columns: int, itemsize: int) -> int:
@@ -44,38 +47,42 @@ class Results:
         return self._memory.at((part * self._rows + row) * (self._columns + _PADDING) + column)
 
     def store(self, corner: Corner, *, finite: bool = False) -> None:
-        """Adds up the slices, and runs the nest's stores. With `finite`, it reports a sum that is not."""
+        """Adds up the slices, and runs the nest's stores. With `finite`, it reports a sum that is not.
+
+        A thread past an edge repeats the work of the last one inside. With no branch, many loads are in flight at once.
+        """
         group, output = self._group, self._output
-        height, length = trips(output.rows), trips(output.columns)
         downward = self._is_fastest(output.rows)
         width = self._width(output.rows if downward else output.columns)
-        vectors = self._rows * self._columns // width
+        tall, wide = (width, 1) if downward else (1, width)
+        down, across = self._rows // tall, self._columns // wide
+        poison = group.register("poison", const(0, FLOAT32), width) if finite else None
+        is_light = cost(*[store.value for store in output.nest.stores]) <= _LIGHT
         group.barrier()
-        with group.loop("turn", -(-vectors // group.size), pragma=f"unroll {_IN_FLIGHT}") as turn:
-            number = turn * group.size + group.thread
-            position = group.clamped("vector", number, vectors)
-            if downward:
-                column, row = position // (self._rows // width), position % (self._rows // width) * width
-            else:
-                row, column = position // (self._columns // width), position % (self._columns // width) * width
-            wanted = [number < vectors, corner.top + row < height, corner.left + column < length]
-            at = spread(output.batch, corner.batch)
-            at |= self._spread(output.rows, corner.top + row, width if downward else 1)
-            at |= self._spread(output.columns, corner.left + column, 1 if downward else width)
-            row, column = (row + lane(width), column) if downward else (row, column + lane(width))
+        with group.loop("turn", -(-down * across // group.size), pragma=f"unroll {8 if is_light else 2}") as turn:
+            number = group.clamped("vector", turn * group.size + group.thread, down * across)
+            y, x = (number % down, number // down) if downward else (number // across, number % across)
+            row, rows = self._inside(output.rows, corner.top, y, down, tall)
+            column, columns = self._inside(output.columns, corner.left, x, across, wide)
             parts = [self.at(part, row, column) for part in range(self._slices)]
             total = reduce(lambda a, b: combine(output.reduction, a, b), parts)
-            stores = placed(output.nest.stores, Placement(at).replace(output.reduction, total))
-            for store in stores:
-                group.value(store.value)
-            with group.when(*wanted):
-                if finite:
-                    group.require_finite(total)
-                for store in stores:
-                    group.store(store.target, store.value)
+            if poison:
+                group.assign(poison, multiply_add(total, const(0, FLOAT32), group.current(poison)))
+            place = Placement(spread(output.batch, corner.batch) | rows | columns).replace(output.reduction, total)
+            for store in placed(output.nest.stores, place):
+                group.store(store.target, store.value)
+        if poison:
+            group.require_finite(group.current(poison))
 
-    def _spread(self, loops: Sequence[Var], start: Index, width: int) -> dict[Var, Index]:
-        return spread(loops, self._group.clamped("place", start // width, trips(loops) // width) * width + lane(width))
+    def _inside(
+        self, loops: Sequence[Var], start: Index, vector: Index, vectors: int, width: int
+    ) -> tuple[Index, dict[Var, Index]]:
+        """Where a vector is along one side: in the tile, and in the nest's loops."""
+        group, first, count = self._group, start // width, trips(loops) // width
+        position = group.clamped("place", first + vector, count)
+        if position != first + vector:
+            vector = group.variable("within", vectors, position - first)
+        return vector * width + lane(width), spread(loops, position * width + lane(width))
 
     def _is_fastest(self, loops: Sequence[Var]) -> bool:
         target = fetches(self._output.nest.stores[0].target)[-1:]

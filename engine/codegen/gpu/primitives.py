@@ -18,16 +18,17 @@ DORMANT = "//sm_90a "
 @dataclass(frozen=True)
 class Primitive:
     head: str
-    ptx: str
+    ptx: str | None
+    """None if it needs no special instruction."""
     twin: str
     needs: tuple["Primitive", ...] = ()
     """What the twin calls."""
 
     def define(self, group: Group) -> str:
-        is_twin = EMULATED in group.target.features
+        is_twin = EMULATED in group.target.features or self.ptx is None
         for other in self.needs if is_twin else ():
             other.define(group)
-        body = "".join(f"    {line}\n" for line in (self.twin if is_twin else self.ptx).strip().splitlines())
+        body = "".join(f"    {line}\n" for line in (self.twin if is_twin else self.ptx or "").strip().splitlines())
         return group.helper(
             f"{self.head} {{\n{body}}}", "inline" if is_twin else "inline __attribute__((always_inline))"
         )
@@ -59,26 +60,31 @@ def await_copies(pending: int) -> Primitive:
 
 WORD = Primitive(
     "uint tile_word(local const char* tile, int row, int word)",
-    "",
-    "return ((local const uint*)tile)[row * 32 + (word ^ row % 8 * 4)];",
+    None,
+    "return ((local const uint*)tile)[row * 32 + (word ^ (row & 7) * 4)];",
 )
 
 
-def _fragments(name: str, row: str, chunk: str) -> Primitive:
-    """Four fragments, of which number `m` starts at `row` and `chunk`."""
+def _fragments(name: str, row: str, chunk: str, *, turned: bool = False) -> Primitive:
+    """Four fragments, of which number `m` starts at `row` and `chunk`. Those of 16-bit elements can be transposed."""
+    if turned:
+        halves = [f"tile_word(tile, {row} + lane % 4 * 2 + {n}, (first + {chunk}) * 4 + lane / 8)" for n in range(2)]
+        word = f"({halves[0]} >> lane / 4 % 2 * 16 & 0xffff)\n    | {halves[1]} >> lane / 4 % 2 * 16 << 16"
+    else:
+        word = f"tile_word(tile, {row} + lane / 4, (first + {chunk}) * 4 + lane % 4)"
     return Primitive(
         f"uint4 {name}(local const char* tile, int first)",
         f"""
 const int lane = get_local_id(0) % 32, m = lane / 8;
 const uint address = (uint)(ulong)tile + ({row} + lane % 8) * 128 + ((first + {chunk}) ^ lane % 8) * 16;
 uint x, y, z, w;
-__asm__ volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {{%0, %1, %2, %3}}, [%4];"
+__asm__ volatile("ldmatrix.sync.aligned.m8n8.x4{".trans" * turned}.shared.b16 {{%0, %1, %2, %3}}, [%4];"
     : "=r"(x), "=r"(y), "=r"(z), "=r"(w) : "r"(address) : "memory");
 return (uint4)(x, y, z, w);""",
         f"""
 const int lane = get_local_id(0) % 32;
 uint words[4];
-for (int m = 0; m < 4; m++) words[m] = tile_word(tile, {row} + lane / 4, (first + {chunk}) * 4 + lane % 4);
+for (int m = 0; m < 4; m++) words[m] = {word};
 return vload4(0, words);""",
         (WORD,),
     )
@@ -88,6 +94,14 @@ LEFT_FRAGMENTS = _fragments("left_fragments", "m % 2 * 8", "m / 2")
 """16 rows by two chunks: one instruction's left operand."""
 RIGHT_FRAGMENTS = _fragments("right_fragments", "0", "m")
 """8 rows by four chunks: two instructions' right operands."""
+TURNED_HALVES = _fragments("turned_halves", "m * 8", "0", turned=True)
+"""The same from a tile whose rows are the depth: 32 rows by one chunk."""
+_TURNED_WORDS = """
+const int lane = get_local_id(0) % 32, row = lane % 4 * 2, word = first * 4 + lane / 4;
+return (uint4)(tile_word(tile, row, word), tile_word(tile, row + 1, word),
+    tile_word(tile, row + 8, word), tile_word(tile, row + 9, word));"""
+TURNED_WORDS = Primitive("uint4 turned_words(local const char* tile, int first)", None, _TURNED_WORDS, (WORD,))
+"""For float32, 16 rows by two chunks. The depth comes in the order in which lanes hold the columns of their sums."""
 
 
 def pair(name: str) -> Primitive:
@@ -128,7 +142,7 @@ def word_product(format: Format) -> Primitive:
             f"const int4 x = convert_int4({a}(a)) * convert_int4({b}(b));\nreturn x.x + x.y + x.z + x.w;"
         )
     head = f"{register_type(format.sums)} word_product_{format.name}(uint a, uint b)"
-    return Primitive(head, "", bodies[format.name])
+    return Primitive(head, None, bodies[format.name])
 
 
 def sum_operands(format: Format, count: int) -> str:

@@ -4,7 +4,7 @@ A plain load in the right type is copied in the background, in the largest piece
 computed in registers.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -60,11 +60,11 @@ class Staging:
         is_long = not self.operand.runs_along_side and self.operand.depth[-1].extent % 4 == 0
         return 4 if is_long else 4 // self.format.storage.itemsize, False
 
-    def fill(self, start: Index, batch: Index, side: Callable[[Index], Index], first: Index) -> None:
-        """Row `r` gets the operand at `side(r)`, from `first` on in the depth. `start` is a byte of local memory."""
+    def fill(self, start: Index, batch: Index, top: Index, first: Index) -> None:
+        """Takes the rows from `top` on, and the depth from `first` on. `start` is a byte of local memory."""
         width, is_copy = self._piece
         with self.pieces() as (row, k, place):
-            self._put(start, place, self.operand.at(batch, side(row), first + k + lane(width)), is_copy)
+            self._put(start, place, self.operand.at(batch, top + row, first + k + lane(width)), is_copy)
 
     @contextmanager
     def pieces(self) -> Iterator[tuple[Index, Index, Index]]:

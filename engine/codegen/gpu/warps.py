@@ -1,7 +1,8 @@
 """A warp's block of sums, and the products that `mma.sync` adds to it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import TypeAlias
 
 from engine.codegen.gpu import primitives
 from engine.codegen.gpu.features import EMULATED, WARP
@@ -115,27 +116,55 @@ class Left:
         return self
 
 
-def multiply(group: Group, sums: Sums, left: Left, start: Index, shared: str) -> None:
-    """Adds `left` times the columns that begin at a byte of local memory.
+Rights: TypeAlias = Callable[[Index, int], str]
+"""Reads the right operands of a block of columns, for the first or the second two instructions of a line."""
+
+
+def rights_in_rows(group: Group, start: Index) -> Rights:
+    """From a tile that has a row for each column."""
+    return lambda j, half: primitives.RIGHT_FRAGMENTS(group, group.address(start + j * COLUMNS * LINE_BYTES), 4 * half)
+
+
+def rights_in_columns(group: Group, format: Format, start: Index, tile_bytes: int) -> Rights:
+    """From tiles, side by side, whose rows are the depth."""
+    read = primitives.TURNED_WORDS if format.name == "tf32" else primitives.TURNED_HALVES
+
+    def rights(j: Index, half: int) -> str:
+        tile = start + j * COLUMNS // format.line * tile_bytes + 2 * half * format.depth * LINE_BYTES
+        return read(group, group.address(tile), group.index(j * COLUMNS % format.line * 8 // format.line).text)
+
+    return rights
+
+
+def multiply(group: Group, sums: Sums, left: Left, read: Rights, shared: str) -> None:
+    """Adds one line's products.
 
     Tensor cores round their sums toward zero. So a split product starts each line afresh, the small terms first, and
     ordinary additions keep the running total.
     """
     format = left.format
     with group.unrolled("j", sums.wide) as j:
-        tile = group.address(start + j * COLUMNS * LINE_BYTES)
-        halves = [primitives.RIGHT_FRAGMENTS(group, tile, first) for first in range(0, 2 * left.parts, 4)]
-        rights = [group.let("uint4", "right", rounded(group, format, x) if format is TF32 else x) for x in halves]
+        halves = [read(j, half) for half in range(-(-left.parts // 2))]
         target, column = (Sums(group, format, "fresh", sums.tall, 1), 0) if format.is_split else (sums, j)
+        rights = _pairs(group, "right", [rounded(group, format, x) if format is TF32 else x for x in halves])
         products = [(format, left.words, rights)]
         if format.is_split:
-            rests = [group.let("uint4", "rests", right_remainders(group, right)) for right in rights]
-            products.insert(0, (BRAIN, left.remainders, rests))
+            wholes = [f"(uint4)({rights}[{2 * n}], {rights}[{2 * n + 1}])" for n in range(len(halves))]
+            products.insert(
+                0, (BRAIN, left.remainders, _pairs(group, "rests", [right_remainders(group, x) for x in wholes]))
+            )
         with group.unrolled("i", sums.tall) as i:
-            for kind, lefts, vectors in products:
-                for part in range(left.parts):
-                    right = f"{vectors[part // 2]}.{'hi' if part % 2 else 'lo'}"
+            for kind, lefts, pairs in products:
+                with group.unrolled("part", left.parts) as part:
+                    right = f"{pairs}[{group.index(part).text}]"
                     group.run(primitives.mma(kind)(group, target.block(i, column), lefts(i, part), right, shared))
             if format.is_split:
                 with group.unrolled("e", 4) as e:
                     group.line(f"{sums.element(i, j, 0, e)} += {target.element(i, 0, 0, e)};")
+
+
+def _pairs(group: Group, stem: str, halves: list[str]) -> str:
+    """An array with each instruction's two words."""
+    names, array = [group.let("uint4", "words", half) for half in halves], group.fresh(stem)
+    group.line(f"const uint2 {array}[] = {{{', '.join(f'{name}.lo, {name}.hi' for name in names)}}};")
+    return array

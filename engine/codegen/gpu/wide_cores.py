@@ -2,47 +2,50 @@
 
 from engine.codegen.gpu import wide_primitives as wide
 from engine.codegen.gpu.cores import CoreContraction
-from engine.codegen.gpu.formats import BRAIN, LINE_BYTES
+from engine.codegen.gpu.formats import BRAIN, LINE_BYTES, Format
 from engine.codegen.gpu.warps import PARTS, ROWS, Left, Sums, right_remainders
 from engine.ir.index import Index
 
-_WARPS = 4
+_ROWS = 4 * ROWS
 
 
 class WideContraction(CoreContraction):
     """A 16-bit left operand is read where it lies. A float32 one passes through registers, to be rounded or split."""
 
     _target: Sums
+    _operands: list[str]
 
     def _begin(self, step: Index) -> None:
         group, format = self._group, self._format
         lefts = self._lefts(step) + self._slice * self._left.tile_bytes
-        rights = self._rights(step) + self._slice * self._right.tile_bytes + self._first * LINE_BYTES
         self._target = Sums(group, format, "fresh", 1, self._sums.wide, zeroed=False) if format.is_split else self._sums
+        remainders: list[str] = []
         if format.name == "tf32":
             left = Left(group, format, 1).load(lefts + self._top * LINE_BYTES)
-            products = [(format, [left.words(0, part) for part in range(PARTS)], rights)]
-            if format.is_split:
-                rests = self._remainders(step) + rights - self._rights(step)
-                products.insert(0, (BRAIN, [left.remainders(0, part) for part in range(PARTS)], rests))
-            for words in (words for _, parts, _ in products for words in parts):
+            self._operands = [left.words(0, part) for part in range(PARTS)]
+            remainders = [left.remainders(0, part) for part in range(PARTS) if format.is_split]
+            for words in self._operands + remainders:
                 group.run(wide.HOLD(group, words))
         else:
-            rows = group.address(lefts + self._top // (_WARPS * ROWS) * _WARPS * ROWS * LINE_BYTES)
-            products = [(format, [rows] * PARTS, rights)]
-        group.run(wide.settle(self._format, self._target.count)(group, self._target.name))
-        group.run(wide.BEGIN(group))
-        adds = not format.is_split
-        for kind, parts, start in products:
-            product = wide.wgmma(kind, 2 * self._target.count, from_registers=format.name == "tf32")
-            for part, words in enumerate(parts):
-                arguments = (self._target.name, words, group.address(start), part, int(adds), self._exchange)
-                group.run(product(group, *arguments))
-                adds = True
-        group.run(wide.COMMIT(group))
+            self._operands = [group.address(lefts + self._top // _ROWS * _ROWS * LINE_BYTES)] * PARTS
+        group.run(wide.settle(format, self._target.count)(group, self._target.name))
+        if format.is_split:
+            self._issue(BRAIN, remainders, self._remainders(step), afresh=True)
+        else:
+            self._issue(format, self._operands, self._rights(step))
 
     def _multiply(self, step: Index) -> None:
-        pass
+        if self._format.is_split:
+            self._issue(self._format, self._operands, self._rights(step))
+        self._group.run(wide.COMMIT(self._group))
+
+    def _issue(self, format: Format, lefts: list[str], rights: Index, *, afresh: bool = False) -> None:
+        group = self._group
+        product = wide.wgmma(format, 2 * self._target.count, from_registers=self._format.name == "tf32")
+        tile = group.address(rights + self._slice * self._right.tile_bytes + self._first * LINE_BYTES)
+        group.run(wide.BEGIN(group))
+        for part, left in enumerate(lefts):
+            group.run(product(group, self._target.name, left, tile, part, int(part > 0 or not afresh), self._exchange))
 
     def _remainders(self, step: Index) -> Index:
         """The right operand's remainders follow the stages, with room for this step's and the next's."""
