@@ -86,7 +86,7 @@ class Graph:
 
     def ops(self, op: str, outputs: int, /, *inputs: Any, **attributes: Any) -> list[Value]:
         """As `op`, for an operator with several outputs."""
-        fields = {key: attributes.pop(key) for key in ("name", "backend", "quantization") if key in attributes}
+        fields: Json = {key: attributes.pop(key) for key in ("name", "backend", "quantization") if key in attributes}
         operands, results = [self._operand(each) for each in inputs], [self._value(op) for _ in range(outputs)]
         fields["attributes"] = {key: _attribute(value) for key, value in attributes.items()}
         self._nodes.append({"op": op, "inputs": operands, "outputs": [result.name for result in results], **fields})
