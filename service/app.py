@@ -11,9 +11,10 @@ from fastapi.exceptions import RequestValidationError
 from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
+from starlette.types import ASGIApp
 
 from engine.api import Engine
-from engine.errors import quoted
+from engine.errors import FusewireError, quoted
 from service import __version__, playground
 from service.access import DOCS_STATIC, OPEN_PATHS, lacks_a_key
 from service.errors import MethodNotAllowed, NotFound
@@ -36,7 +37,7 @@ ROUTERS = (run, graphs, plans, contexts, metadata, infer, repository, probes)
 
 
 def create_app(settings: Settings | None = None, engine: Engine | None = None) -> FastAPI:
-    """The lifespan opens an engine and closes it, unless one is given."""
+    """The lifespan opens an engine and closes it, unless one is given. `state.refusal` is why it didn't start."""
     settings = _with_a_key(settings or Settings())
 
     @asynccontextmanager
@@ -46,6 +47,9 @@ def create_app(settings: Settings | None = None, engine: Engine | None = None) -
             app.state.service = Service(settings, opened)
             async with app.state.service.running():
                 yield
+        except FusewireError as error:
+            app.state.refusal = error
+            raise
         finally:
             if engine is None:
                 opened.close()
@@ -61,19 +65,36 @@ def create_app(settings: Settings | None = None, engine: Engine | None = None) -
         static_url=DOCS_STATIC,
         swagger_ui_parameters={"validatorUrl": None},
         generate_unique_id_function=lambda route: route.name,
-        exception_handlers={HTTPException: _no_such_route, RequestValidationError: _bad_parameter},
+        exception_handlers={
+            HTTPException: _no_such_route,
+            RequestValidationError: _bad_parameter,
+            FusewireError: _refusal,
+            Exception: _pass_to_gate,
+        },
         redirect_slashes=False,
         telemetry=signals,
     )
+    app.state.refusal = None
     for module in ROUTERS:
         app.include_router(module.router)
     playground.mount(app)
     complete_document(app, OPEN_PATHS)
-    app.add_middleware(Gate, settings=settings, shortcuts={} if settings.telemetry else SHORTCUTS)
-    if settings.cors_origin:
-        anything: dict[str, Any] = dict.fromkeys(("allow_methods", "allow_headers", "expose_headers"), ("*",))
-        app.add_middleware(CORSMiddleware, allow_origins=settings.cors_origin, allow_private_network=True, **anything)
+    _put_gate_in_front(app, settings)
     return app
+
+
+def _put_gate_in_front(app: FastAPI, settings: Settings) -> None:
+    """`add_middleware` would put it behind three of FastAPI's own, which runs don't need."""
+    build_inner = app.build_middleware_stack
+
+    def build() -> ASGIApp:
+        gate = Gate(build_inner(), settings, {} if settings.telemetry else SHORTCUTS)
+        if not settings.cors_origin:
+            return gate
+        anything: dict[str, Any] = dict.fromkeys(("allow_methods", "allow_headers", "expose_headers"), ("*",))
+        return CORSMiddleware(gate, allow_origins=settings.cors_origin, allow_private_network=True, **anything)
+
+    app.build_middleware_stack = build  # type: ignore[method-assign]
 
 
 def _with_a_key(settings: Settings) -> Settings:
@@ -95,3 +116,11 @@ async def _no_such_route(request: Request, error: HTTPException) -> Reply:
 
 async def _bad_parameter(request: Request, error: RequestValidationError) -> Reply:
     return error_reply(invalid_request([{**each, "loc": each["loc"][1:]} for each in error.errors()]), request.scope)
+
+
+async def _refusal(request: Request, error: FusewireError) -> Reply:
+    return error_reply(error, request.scope)
+
+
+async def _pass_to_gate(request: Request, error: Exception) -> Reply:
+    raise error

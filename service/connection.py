@@ -1,46 +1,68 @@
-"""uvicorn's HTTP protocol, with a connection's short writes joined until the event loop's turn ends.
-
-Each write is a system call that may have to wake the client, which costs as much as a small run.
-"""
+"""uvicorn's HTTP protocol, with bounds on a request's head, and fewer system calls for a short reply."""
 
 import asyncio
-from typing import Any, cast
+from typing import Any
 
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 SHORT = 64 << 10
+HEAD_BYTES = 1 << 20
 
 
 class Connection(HttpToolsProtocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self.transport = cast(asyncio.Transport, _JoiningTransport(transport, self.loop))
+        self._head_bytes = 0
+        self._await_head()
+
+    def data_received(self, data: bytes) -> None:
+        """uvicorn would keep a request's head however long it grew, and wait for the rest of it for ever."""
+        super().data_received(data)
+        if self.cycle is not None and self.cycle.scope is self.scope:
+            self._head_bytes = 0
+        elif self._head_bytes > HEAD_BYTES:
+            self.send_400_response("The request's head is too long.")
+        else:
+            self._head_bytes += len(data)
+            self._await_head()
+
+    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
+        cycle.__class__ = _Cycle
+        super()._start_asgi_task(cycle, app)
+
+    def _await_head(self) -> None:
+        if self.cycle is None or self.cycle.response_complete:
+            self.timeout_keep_alive_task = self.loop.call_later(self.timeout_keep_alive, self.transport.close)
 
 
-class _JoiningTransport:
-    def __init__(self, transport: asyncio.Transport, loop: asyncio.AbstractEventLoop) -> None:
-        self.is_closing = transport.is_closing
-        self._transport = transport
-        self._loop = loop
-        self._held = b""
+class _Cycle(RequestResponseCycle):
+    """Writes a short reply in one piece. Each write may wake the client, which costs as much as a small run."""
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._transport, name)
+    _start: Any = None
 
-    def write(self, data: bytes | memoryview) -> None:
-        if len(self._held) + len(data) > SHORT:
-            self._flush()
-            self._transport.write(data)
+    async def send(self, message: Any) -> None:
+        start, self._start = self._start, None
+        if start is not None:
+            if self._sent_whole(start["headers"], message):
+                return
+            await super().send(start)
+        elif message.get("status") == 200 and self.scope["method"] == "POST" and "headers" in message:
+            self._start = message
             return
-        if not self._held:
-            self._loop.call_soon(self._flush)
-        self._held += data
+        await super().send(message)
 
-    def close(self) -> None:
-        self._flush()
-        self._transport.close()
-
-    def _flush(self) -> None:
-        held, self._held = self._held, b""
-        if held and not self._transport.is_closing():
-            self._transport.write(held)
+    def _sent_whole(self, headers: list[tuple[bytes, bytes]], message: Any) -> bool:
+        body = message.get("body", b"")
+        if len(body) > SHORT or message.get("more_body"):
+            return False
+        if self.disconnected or self.flow.write_paused or not self.keep_alive:
+            return False
+        lines = [b"HTTP/1.1 200 OK", *map(b": ".join, [*self.default_headers, *headers]), b"\r\n"]
+        head = b"\r\n".join(lines)
+        if head.count(b"\n") != len(lines) or b"\ncontent-length: %d\r" % len(body) not in head:
+            return False
+        self.transport.write(head + body)
+        self.response_started = self.response_complete = True
+        self.message_event.set()
+        self.on_response()
+        return True

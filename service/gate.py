@@ -57,7 +57,10 @@ class Gate:
             for match, shortcut, endpoint in self._shortcuts if method == "POST" else ():
                 if found := match(path):
                     route = shortcut
-                    await (await endpoint(exchange, *found.groups()))(scope, receive, tagged)
+                    reply = await endpoint(exchange, *found.groups())
+                    reply.raw_headers.append((b"x-request-id", request_id))
+                    status = reply.status_code
+                    await reply(scope, receive, send)
                     break
             else:
                 scope["fusewire.exchange"] = exchange

@@ -63,7 +63,7 @@ class Graphs:
 
     async def from_json(self, text: bytes, before_call: BeforeCall | None = None) -> Served:
         callees: dict[str, Graph | None] = {}
-        read = self._offload.engine_call if len(text) <= SMALL_JSON else self._offload.in_worker
+        read = self._offload.in_thread if len(text) <= SMALL_JSON else self._offload.in_worker
         while True:
             found = await read(graph_from_json, text, callees, self._limits, self._max_depth)
             if isinstance(found, Graph):

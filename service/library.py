@@ -12,7 +12,6 @@ from msgspec.structs import replace
 from engine.api import Engine
 from engine.errors import Conflict, CorruptGraph, InvalidRequest, LimitExceeded, Problem, quoted, suggestion
 from engine.lowering.graph import output_quantization
-from engine.runtime.workers import deeply
 from schemas.graph import ID_PATTERN, NAME_PATTERN
 from service.errors import GraphNotFound, Relocated, StorageFull, past_limit
 from service.logs import log
@@ -32,6 +31,7 @@ class Library:
         self.names = Names(engine, offload, self.peek, self.get)
         self._store = store
         self._engine = engine
+        self._offload = offload
         self._settings = settings
         self._open: LRUCache[str, Served] = LRUCache(OPEN_GRAPHS)
         self._lock = asyncio.Lock()
@@ -52,7 +52,7 @@ class Library:
         if graph_id not in self.catalog.graphs:
             raise self._not_found(reference)
         if graph_id not in self._open:
-            served = await asyncio.to_thread(deeply, self._load, self.catalog.graphs[graph_id])
+            served = await self._offload.in_thread(self._load, self.catalog.graphs[graph_id])
             if graph_id not in self.catalog.graphs:
                 return served
             self._open.setdefault(graph_id, served)

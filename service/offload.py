@@ -6,10 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from engine.api import Engine
+from engine.runtime.workers import deeply
 
 T = TypeVar("T")
 
-THREADS = 64
+THREADS = 256
 
 
 class Offload:
@@ -20,6 +21,10 @@ class Offload:
 
     def engine_call(self, function: Callable[..., T], *arguments: Any) -> asyncio.Future[T]:
         return asyncio.wrap_future(self._threads.submit(function, *arguments))
+
+    def in_thread(self, function: Callable[..., T], *arguments: Any) -> asyncio.Future[T]:
+        """For what `in_worker` takes, when it is too little to be worth sending."""
+        return self.engine_call(deeply, function, *arguments)
 
     def in_worker(self, function: Callable[..., T], *arguments: Any) -> asyncio.Future[T]:
         return self.engine_call(self._engine.in_worker, function, *arguments)

@@ -35,7 +35,7 @@ def parse_around_graph(body: bytes, max_depth: int) -> Any:
         _check_depth(lifted.text, max_depth)
         graph = bytes(_MEMBERS.decode(lifted.text)["graph"])
         document = _parse_lifted(lifted, lifted.text.replace(graph, b"{}", 1), max_depth, None)
-        if document["graph"] == {}:
+        if graph != b"null" and document["graph"] == {}:
             document["graph"] = lifted.restore(graph)
             return document
     except (ValueError, KeyError, FusewireError):
@@ -64,11 +64,15 @@ def _parse_small(body: bytes, max_depth: int) -> Any:
 
 def _count_members(value: Any) -> int:
     """It may count too few, since it skips lists that don't start with an object."""
-    if type(value) is dict:
-        return len(value) + sum(map(_count_members, value.values()))
-    if type(value) is list and value and type(value[0]) is dict:
-        return sum(map(_count_members, value))
-    return 0
+    count = 0
+    found = [value]
+    for item in found:
+        if type(item) is dict:
+            count += len(item)
+            found += item.values()
+        elif type(item) is list and item and type(item[0]) is dict:
+            found += item
+    return count
 
 
 def _parse_lifted(lifted: Lifted, text: bytes, max_depth: int, arrays_under: str | None) -> Any:

@@ -1,6 +1,5 @@
 """Writes tensors as strict JSON that reads back exactly."""
 
-from collections.abc import Iterable
 from itertools import chain
 from math import prod
 from typing import Any
@@ -28,9 +27,9 @@ def tensor_json(array: Array, encoding: str) -> dict[str, Any]:
     return tensor
 
 
-def json_size(arrays: Iterable[Array]) -> int:
+def json_size(array: Array) -> int:
     """The count of values and lists, since an empty tensor can be a great many lists."""
-    return sum([array.size or _empty_lists(array.shape) for array in arrays])
+    return array.size or sum(prod(array.shape[:axis]) for axis in range(array.ndim))
 
 
 def values_json(array: Array) -> bytes:
@@ -57,10 +56,6 @@ def _in_slices(array: Array) -> bytes:
         else:
             parts += [b",", values_json(array[start])]
     return b"".join([b"[", *parts[1:], b"]"])
-
-
-def _empty_lists(shape: tuple[int, ...]) -> int:
-    return sum(prod(shape[:axis]) for axis in range(len(shape)))
 
 
 def _empty_json(shape: tuple[int, ...]) -> bytes:

@@ -7,6 +7,7 @@ import re
 import secrets
 from contextlib import suppress
 from math import prod
+from typing import Any
 
 import numpy as np
 import simdjson
@@ -14,6 +15,8 @@ import simdjson
 from engine.dtypes import Array
 
 LONG = 1024
+LONG_ROW = 32
+"""Rows this long are quicker to check one by one than by their commas."""
 MARK = "list" + secrets.token_hex(12) + "-"
 """Starts the strings that stand for lifted lists. No client can guess it."""
 
@@ -54,10 +57,11 @@ class Lifted:
             raise ValueError(error) from None
         if self._body.find(b"[", start + 1, end) < 0:
             return values
-        shape = _regular_shape(root)
-        lists = sum(prod(shape[:axis]) for axis in range(len(shape)))
-        if lists != np.count_nonzero(np.frombuffer(text, np.uint8) == ord("[")):
-            raise ValueError("a list lies among numbers")
+        shape = _first_lengths(root)
+        if values.size != prod(shape):
+            raise ValueError("the list has too many numbers for its first rows, or too few")
+        if not (_rows_match(root, text, shape) if shape[-1] >= LONG_ROW else _punctuation_matches(text, shape)):
+            raise ValueError("the list is ragged")
         return values.reshape(shape)
 
 
@@ -86,13 +90,29 @@ def _flattened(root: simdjson.Array) -> Array:
     raise ValueError("the list is empty, or holds more than numbers that one type keeps exactly")
 
 
-def _regular_shape(root: simdjson.Array) -> list[int]:
-    shape = []
-    level = [root]
-    while True:
-        shape.append(len(level[0]))
-        if not all(isinstance(item, simdjson.Array) and len(item) == shape[-1] > 0 for item in level):
-            raise ValueError("the list is ragged")
-        if not isinstance(level[0][0], simdjson.Array):
-            return shape
-        level = [item for row in level for item in row]  # type: ignore[misc]
+def _first_lengths(value: object) -> list[int]:
+    lengths = []
+    while isinstance(value, simdjson.Array):
+        lengths.append(len(value))
+        value = next(iter(value), None)
+    return lengths
+
+
+def _rows_match(root: simdjson.Array, text: memoryview, shape: list[int]) -> bool:
+    """Visits each row, and counts brackets to be sure that no list lies among its numbers."""
+    lists = sum(prod(shape[:axis]) for axis in range(len(shape)))
+    if lists != np.count_nonzero(np.frombuffer(text, np.uint8) == ord("[")):
+        return False
+    level: list[Any] = [[root]]
+    for length in shape:
+        level = [item for row in level for item in row]
+        if not all(isinstance(item, simdjson.Array) and len(item) == length for item in level):
+            return False
+    return True
+
+
+def _punctuation_matches(text: memoryview, shape: list[int]) -> bool:
+    expected = b""
+    for length in reversed(shape):
+        expected = b"[" + ((expected + b",") * length)[:-1] + b"]"
+    return bytes(text).translate(None, b"0123456789+-.eE \t\r\n") == expected

@@ -60,7 +60,7 @@ def accepted(header: bytes | None, default: str) -> str:
 
 async def as_text(exchange: Exchange, arrays: Iterable[Array], write: Callable[[], T], encoding: str = "data") -> T:
     """Calls `write`, which turns `arrays` into text, where that holds up nobody else."""
-    size = json_size(arrays)
+    size = sum(map(json_size, arrays))
     if encoding == "data" and size > (limit := exchange.service.settings.max_reply_values):
         raise past_limit(f"the reply would hold {size:,} values; ask for a binary encoding", "max_reply_values", limit)
     return write() if size <= VALUES_ON_THE_LOOP else await asyncio.to_thread(write)

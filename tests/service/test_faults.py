@@ -125,7 +125,7 @@ def test_two_processes_share_a_data_folder_and_sigterm_drains_one(server):
             eventually(lambda: "Waiting for connections" in other.log)
             client.sendall(body)
             assert b'"data":[3.0]' in client.makefile("rb").read()
-        assert other.process.wait() in (0, -signal.SIGTERM)
+        assert other.process.wait() == 0
 
 
 def test_deleting_a_graph_breaks_no_run_in_flight(server):
@@ -181,3 +181,11 @@ def test_a_short_soak(server):
     with soak.visited(server, seconds=2, rate=400) as counts:
         pass
     assert len(counts) == len(soak.MIX)
+
+
+def test_a_bad_model_stops_the_start_with_one_line(tmp_path):
+    (tmp_path / "bad.json").write_text('{"nodes": []}')
+    server = Server(tmp_path, models=tmp_path, workers=0, device="reference")
+    assert server.process.wait() == 1
+    assert server.log.endswith(f"error: {tmp_path}/bad.json: the field 'outputs' is missing\n")
+    assert "Traceback" not in server.log

@@ -12,7 +12,7 @@ from engine.dtypes import COMMON
 from engine.errors import FusewireError, LimitExceeded
 from engine.graph.model import TensorType
 from engine.graph.tensors import decode_tensor
-from service.codecs import json_out
+from service.codecs import json_out, number_lists
 from service.codecs.json_in import parse_around_graph, parse_json, parse_plain
 from service.codecs.short_lists import short_array
 from service.errors import MalformedBody
@@ -71,8 +71,8 @@ def test_the_fast_parsers_accept_and_read_what_the_standard_one_does(document, i
         at = int(place * len(text))
         text = text[:at] + inserted + text[at + removed :]
     expected = outcome(parse_plain, text.encode())
-    for long in (4, 1024):
-        with patch("service.codecs.number_lists.LONG", long), patch("service.codecs.json_in.LONG", long):
+    for long, row in ((4, 1), (4, 9), (1024, 9)):
+        with patch.multiple(number_lists, LONG=long, LONG_ROW=row), patch("service.codecs.json_in.LONG", long):
             assert outcome(parse_json, text.encode()) == expected
             assert outcome(parse_around_graph, text.encode()) == expected
 
@@ -95,7 +95,9 @@ def test_long_lists_become_arrays(shape, dtype):
 
 
 @pytest.mark.parametrize("end", ["[1,2],[3],[4,5,6]", "[1,[2]]", "[1,true]", "1,2", "[1,[]],[1,[2,3]]", "[1,NaN]"])
-def test_a_long_list_that_is_not_a_grid_of_numbers_stays_a_list(end):
+@pytest.mark.parametrize("long_row", [1, 9])
+def test_a_long_list_that_is_not_a_grid_of_numbers_stays_a_list(end, long_row, monkeypatch):
+    monkeypatch.setattr(number_lists, "LONG_ROW", long_row)
     assert isinstance(parse_json(b'{"x":[%b%b]}' % (b"[1,2]," * 1000, end.encode()), DEPTH)["x"], list)
 
 

@@ -62,6 +62,12 @@ def test_a_stalled_upload_is_let_go(small):
     assert answer.startswith(b"HTTP/1.1 400")
 
 
+def test_a_head_that_stalls_or_never_ends_is_let_go(small, server):
+    assert answer_to(small, b"") == answer_to(small, b"GET / HT") == b""
+    with pytest.raises(ConnectionError):
+        answer_to(server, b"GET / HTTP/1.1\r\nLong: " + b"x" * (64 << 20))
+
+
 def test_the_shape_of_a_graph(small):
     chain = [node("Neg", [f"v{n}"], [f"v{n + 1}"]) for n in range(21)]
     assert_refused(run_once(small, graph(*chain, outputs=["v21"], v0=[1])), "max_nodes")

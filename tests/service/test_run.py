@@ -3,6 +3,8 @@
 import base64
 import gzip
 import json
+import re
+import socket
 import zlib
 
 import numpy as np
@@ -255,3 +257,21 @@ def test_errors_outside_any_route(http):
     problem(http.post("/v1/run", content=b"[]"), 422, "invalid_request")
     problem(http.post("/v1/run", content=b"\x80\x81"), 400, "malformed_body")
     problem(run(http, "0" * 64), 404, "graph_not_found")
+
+
+@pytest.mark.parametrize("path", ["/v1/run", "/v1/validate"])
+def test_a_fault_of_the_servers_is_logged_under_the_request_id(http, monkeypatch, caplog, path):
+    monkeypatch.setattr(http.service.graphs, "recall", None)
+    reply = http.post(path, json={"graph": {}})
+    assert reply.headers["x-request-id"] in problem(reply, 500, "internal_error")["message"]
+    assert [record.request_id for record in caplog.records if record.exc_info] == [reply.headers["x-request-id"]]
+
+
+def test_pipelined_requests_are_answered_in_order(http):
+    def request(x, ending=b""):
+        body = json.dumps({"graph": scaling(2), "inputs": {"x": [x]}}).encode()
+        return b"POST /v1/run HTTP/1.1\r\nHost: localhost\r\n%bContent-Length: %d\r\n\r\n%b" % (ending, len(body), body)
+
+    with socket.create_connection((http.base_url.host, http.base_url.port)) as client:
+        client.sendall(request(1) + request(2) + request(3, b"Connection: close\r\n"))
+        assert re.findall(rb'"data":\[(\d)', client.makefile("rb").read()) == [b"2", b"4", b"6"]
