@@ -52,6 +52,7 @@ def compile_plan(graph: Graph, example: Example, options: Options, target: Targe
         writer.kernels,
         setup_steps,
         steps,
+        lowered.counts,
     )
 
 

@@ -94,3 +94,5 @@ class Plan(Struct, frozen=True):
     setup: list[KernelStep]
     """Run once, to write the prepared buffers. They use no symbols."""
     steps: list[KernelStep]
+    counts: dict[str, list[int | tuple[int, str, int]]] = {}
+    """Inputs whose elements are sizes. Each is a number, or `(sign, symbol, offset)` for `sign * symbol + offset`."""

@@ -6,7 +6,7 @@ What C leaves undefined or defines differently is first expanded into primitives
 from functools import reduce
 
 from engine.codegen.types import register_type, signed
-from engine.dtypes import BOOL, FLOAT32, INT32, DType
+from engine.dtypes import BOOL, FLOAT32, INT32, UINT32, UINT64, DType
 from engine.ir.scalar import Apply, Const, Scalar, const, where
 
 _INFIX = {"add": "+", "sub": "-", "mul": "*", "divide": "/", "modulo": "%", "and": "&", "or": "|", "xor": "^"}
@@ -41,6 +41,10 @@ def expand(node: Apply) -> Scalar:
             return primitive("fabs", x) if dtype.is_float else where(x < 0, -x, x)
         case "neg", (x,) if dtype.is_integer:
             return 0 - x
+        case "neg", (x,):
+            # Intel's runtime miscompiles a `-x` that lives across a barrier.
+            bits = UINT32 if dtype is FLOAT32 else UINT64
+            return x.bitcast(bits).call("xor", 1 << 8 * dtype.itemsize - 1).bitcast(dtype)
         case "floor" | "ceil" | "rint", (x,) if not dtype.is_float:
             return x
         case "shl" | "shr", (x, count):
@@ -125,7 +129,7 @@ def spell(node: Apply, operands: list[str], width: int) -> str:
         return f"as_{name}(" + f" {_INFIX[op]} ".join(f"as_{unsigned}({x})" for x in operands) + ")"
     if op in _INFIX:
         return f" {_INFIX[op]} ".join(operands)
-    if op in ("neg", "not"):
-        return ("-" if op == "neg" else "!" if dtype is BOOL else "~") + operands[0]
+    if op == "not":
+        return ("!" if dtype is BOOL else "~") + operands[0]
     function = {"convert": f"convert_{name}", "bitcast": f"as_{name}"}.get(op, op)
     return f"{function}({', '.join(operands)})"

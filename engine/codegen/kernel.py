@@ -65,7 +65,9 @@ class KernelText:
         for routine, equals in groupby(routines):
             calls = range(self._calls, self._calls + len(list(equals)))
             self._calls = calls.stop
-            self.buffers += [text for call in calls for text in _buffers(routine, f"_{call}", aliased=self._is_chain)]
+            self.buffers += [
+                text for call in calls for text in _buffers(routine, f"_{call}", restrict=not self._is_chain)
+            ]
             each = f"(int){self.size(routine.groups)}"
             arguments = [
                 *[_chosen(parameter, calls) for parameter in routine.parameters],
@@ -88,7 +90,7 @@ class KernelText:
 
     def _function(self, routine: Routine) -> str:
         if routine not in self._functions:
-            parameters = _parameters(_buffers(routine), routine.reports, len(routine.symbols))
+            parameters = _parameters(_buffers(routine, restrict=self._is_chain), routine.reports, len(routine.symbols))
             parameters += ["const int group", *["local char* shared"] * bool(routine.local_bytes)]
             inlining = "__attribute__((noinline))" if self._is_chain else "inline __attribute__((always_inline))"
             text = f"{_head(f'static {inlining} void {_NAME}', parameters)}\n{routine.body}\n}}"
@@ -116,14 +118,14 @@ def _once(name: str, definition: str) -> str:
     return f"#ifndef HAS_{name}\n#define HAS_{name}\n{definition}\n#endif"
 
 
-def _buffers(routine: Routine, suffix: str = "", *, aliased: bool = False) -> list[str]:
+def _buffers(routine: Routine, suffix: str = "", *, restrict: bool = True) -> list[str]:
     """Compilers move accesses to `restrict` memory across barriers, so what work-items exchange can't be that."""
     exchanges = "CLK_GLOBAL_MEM_FENCE" in routine.body
 
     def declare(parameter: Parameter) -> str:
         element = "const " * (not parameter.written) + memory_type(parameter.memory.dtype)
-        restrict = " restrict" * (not aliased and not (exchanges and parameter.written))
-        return f"global {element}*{restrict} {parameter.name}{suffix}"
+        qualifier = " restrict" * (restrict and not (exchanges and parameter.written))
+        return f"global {element}*{qualifier} {parameter.name}{suffix}"
 
     return [declare(parameter) for parameter in routine.parameters]
 

@@ -8,18 +8,19 @@ from collections.abc import Callable, Mapping, Set
 from typing import TypeAlias
 
 from engine.ir.guards import estimate
-from engine.ir.index import Var, bounds, leaves
+from engine.ir.index import Atom, Var, bounds, leaves
 from engine.ir.program import Program, with_body
 from engine.ir.rewrite import Rewriter
 from engine.ir.scalar import Load, Scalar, loads, variables
 from engine.ir.tensor import Computed, Contract, Indices, Map, Opaque, Tensor, axes_of
+from engine.passes.attention import attention_of
 from engine.passes.fuse import Fused
 from engine.passes.loops import split_loops
 from engine.passes.nest import Nest
 from engine.passes.product import Product, choose_columns, nest_of, product_of
 
 Layouts: TypeAlias = Mapping[Tensor, tuple[int, ...]]
-"""Axes from the slowest to the fastest, for the tensors that are not row-major."""
+"""Axes from the slowest to the fastest, for the tensors whose layout was chosen; the rest are row-major."""
 
 _FEW_CHANNELS = 8
 _WORTH_A_COPY = 1 << 23
@@ -31,10 +32,6 @@ def _channel_axis(load: Load, product: Product) -> int | None:
     summed = [axis for axis, i in enumerate(load.index) if not depth.isdisjoint(leaves(i))]
     plain = [axis for axis in summed if leaves(load.index[axis]).isdisjoint(product.rows)]
     return plain[0] if len(plain) == 1 < len(summed) else None
-
-
-def _last(axes: list[int], rank: int) -> tuple[int, ...]:
-    return (*[axis for axis in range(rank) if axis not in axes], *axes)
 
 
 def window_copy(window: Load, element: Callable[[Indices], Scalar]) -> Scalar:
@@ -74,27 +71,44 @@ def choose_layouts(kernels: list[Fused], row_major: Set[Tensor]) -> Layouts:
     nests = [kernel.work for kernel in kernels if isinstance(kernel.work, Nest)]
     fixed = {*row_major, *[x for kernel in kernels if isinstance(kernel.work, Opaque) for x in kernel.work.operands]}
     layouts: dict[Tensor, tuple[int, ...]] = {}
+
+    def put_last(load: Scalar, loops: Set[Atom]) -> None:
+        """Unless the tensor has its layout already, or no axis of it moves with `loops`."""
+        if isinstance(load, Load) and isinstance(load.tensor, Computed) and load.tensor not in fixed:
+            axes = [axis for axis, i in enumerate(load.index) if not loops.isdisjoint(leaves(i))]
+            order = (*[axis for axis in range(load.tensor.rank) if axis not in axes], *axes)
+            if axes:
+                layouts.setdefault(load.tensor, order)
+
+    attentions = {nest: view for nest in nests if (view := attention_of(nest))}
+    attended = {load.tensor for nest in attentions for load in loads(*[store.target for store in nest.stores])}
     for product in [product_of(nest) for nest in nests if nest.columns]:
         for load in loads(product.left):
-            axis = _channel_axis(load, product)
-            if axis is not None and isinstance(load.tensor, Computed) and load.tensor not in fixed:
-                layouts.setdefault(load.tensor, _last([axis], load.tensor.rank))
+            if (axis := _channel_axis(load, product)) is not None:
+                put_last(load, leaves(load.index[axis]))
+            elif load.tensor in attended:
+                put_last(load, set(product.depth))
+    keys = {load.tensor for view in attentions.values() if view.product for load in loads(view.factors[1])}
     for nest in nests:
-        fastest = set(nest.columns) or _inherited(nest, layouts)
-        for store in nest.stores:
-            target = store.target
-            assert isinstance(target, Load)
-            axes = [axis for axis, i in enumerate(target.index) if not fastest.isdisjoint(leaves(i))]
-            order = _last(axes, target.tensor.rank)
-            if target.tensor not in fixed and order != tuple(sorted(order)):
-                layouts.setdefault(target.tensor, order)
+        for target in loads(*[store.target for store in nest.stores]):
+            put_last(target, set(nest.columns) or _inherited(nest, layouts, freely=target.tensor in keys))
     return layouts
 
 
-def _inherited(nest: Nest, layouts: Layouts) -> set[Var]:
-    """The loops that run along the fastest axis of the largest operand, if that has a layout."""
-    operands = loads(*[store.value for store in nest.stores])
-    largest = max(operands, key=lambda load: (estimate(load.tensor.size), load.tensor in layouts), default=None)
-    if largest is None or largest.tensor not in layouts:
+def _inherited(nest: Nest, layouts: Layouts, *, freely: bool) -> set[Var]:
+    """The loops that run along the fastest axis of the largest operand.
+
+    A row-major operand is followed only `freely`, for a result that is read as well in any layout.
+    """
+
+    def fastest(tensor: Tensor) -> int:
+        return layouts[tensor][-1] if tensor in layouts else tensor.rank - 1
+
+    def is_turned(tensor: Tensor) -> bool:
+        return fastest(tensor) != tensor.rank - 1
+
+    operands = [load for load in loads(*[store.value for store in nest.stores]) if load.index]
+    largest = max(operands, key=lambda load: (estimate(load.tensor.size), is_turned(load.tensor)), default=None)
+    if largest is None or not (freely or is_turned(largest.tensor)):
         return set()
-    return set(variables(largest.index[layouts[largest.tensor][-1]]))
+    return set(variables(largest.index[fastest(largest.tensor)]))

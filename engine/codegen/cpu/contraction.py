@@ -9,9 +9,9 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from engine.codegen.cpu.bytes import accumulate_bytes, in_words
-from engine.codegen.cpu.registers import accumulators, prefetch_next_panel, spill
+from engine.codegen.cpu.registers import Prefetcher, accumulators, spill
 from engine.codegen.cpu.rows import rows, zeros
-from engine.codegen.cpu.tiles import Tile, block_tiles, is_worth_packing, streams, tile_for, unrolls_epilogue
+from engine.codegen.cpu.tiles import Tile, block_count, is_worth_packing, streams, tile_for, unrolls_epilogue
 from engine.codegen.cpu.work import item_count, own_units
 from engine.codegen.lanes import Register, lane
 from engine.codegen.packing import in_panels
@@ -82,9 +82,9 @@ class _Contraction:
         product, tile, printer = self._product, self._tile, self._printer
         height = trips(product.rows)
         tiles, panels = ceil_div(height, tile.rows), ceil_div(trips(product.columns), tile.columns)
-        most = block_tiles(tile, product) if self._packs or streams(product) else 1
-        blocks = ceil_div(tiles, most)
-        block = 1 if most == 1 else ceil_div(tiles, blocks)
+        is_blocked = self._packs or streams(product)
+        blocks = block_count(tiles, tile, product, printer.target) if is_blocked else tiles
+        block = ceil_div(tiles, blocks) if is_blocked else 1
         shape = [trips(product.batch), blocks, panels, block]
         units = shape[0] * blocks * panels * block
         items = item_count(units, self._nest.operations // 4, printer.target, one_a_core=self._packs)
@@ -92,12 +92,16 @@ class _Contraction:
 
         with own_units(printer, units, items) as unit:
             batch, which, panel, turn = (printer.variable("i", *pair) for pair in zip(shape, unflatten(unit, shape)))
-            with printer.when(most == 1 or which * block + turn < tiles):
+            with printer.when(not is_blocked or which * block + turn < tiles):
                 at = spread(in_store_order(self._nest, product.batch), batch)
                 packed = held and self._pack(at, panel, batch * panels + panel, held, items)
                 top = printer.variable("tile", tiles, which * block + turn) * tile.rows
                 top, tile_rows = self._tile_rows(top, height)
-                totals = self._multiply(at, tile_rows, panel, packed, turn, block)
+                totals = accumulators(printer, tile, neutral(product.reduction))
+                choices = Prefetcher(tile, trips(self._depth), turn, block).choices(product.right.dtype.itemsize)
+                for applies, prefetcher in choices if self._prefetches else [(True, None)]:
+                    with printer.when(applies):
+                        self._multiply(at, totals, tile_rows, panel, packed, prefetcher)
                 self._finish(at, totals, top, panel)
         return printer.finish("contraction", items)
 
@@ -132,14 +136,13 @@ class _Contraction:
     def _multiply(
         self,
         at: Mapping[Var, Index],
+        totals: list[list[Register]],
         tile_rows: list[Index],
         panel: Index,
         packed: Memory | None,
-        turn: Index,
-        turns: Size,
-    ) -> list[list[Register]]:
+        prefetcher: Prefetcher | None,
+    ) -> None:
         product, tile, printer = self._product, self._tile, self._printer
-        totals = accumulators(printer, tile, neutral(product.reduction))
         *taps, innermost = self._depth
         with ExitStack() as loops:
             at = {**at, **binding(taps, [loops.enter_context(printer.loop("tap", var.extent)) for var in taps])}
@@ -154,9 +157,8 @@ class _Contraction:
             for left, registers in zip(map(Placement({innermost: k}), lefts), totals):
                 for right, total in zip(rights, registers):
                     self._step(total, left, right)
-            for fetch in fetches(rights[0]) if self._prefetches else ():
-                prefetch_next_panel(printer, fetch, tile, done, trips(self._depth), turn, turns)
-        return totals
+            if prefetcher:
+                prefetcher.step(printer, fetches(rights[0])[0], done)
 
     def _step(self, total: Register, left: Scalar, right: Scalar) -> None:
         product = self._product

@@ -1,9 +1,11 @@
 """The parts of a register tile that contraction and Winograd share."""
 
+from dataclasses import dataclass, replace
+
 from engine.codegen.cpu.tiles import Tile
 from engine.codegen.lanes import Register, at_lane, lane
 from engine.codegen.printer import Printer
-from engine.ir.index import Index, Size, ceil_div, minimum
+from engine.ir.index import Index, Size, Truth, ceil_div, minimum
 from engine.ir.scalar import Scalar
 from engine.passes.address import Fetch, Memory
 
@@ -20,18 +22,31 @@ def spill(printer: Printer, totals: list[list[Register]], memory: Memory, start:
             printer.store(memory.at(start + row * row_stride + vector * total.width + lane(total.width)), total)
 
 
-def prefetch_next_panel(
-    printer: Printer, fetch: Fetch, tile: Tile, done: Index, depth: Size, turn: Index, turns: Size
-) -> None:
-    """While `turns` tiles take their turns at one panel, spreads the loading of the next panel over all their steps.
+@dataclass(frozen=True)
+class Prefetcher:
+    """While `turns` tiles take their turns at one panel, spreads the loading of the next over all their steps."""
 
-    `fetch` reads the panel at step `done` of `depth`.
-    """
-    if "clang" not in printer.target.features:
-        return
-    each_step = printer.variable(
-        "ahead", _CACHE_LINE + 1, minimum(ceil_div(tile.columns, turns), _CACHE_LINE // fetch.memory.dtype.itemsize)
-    )
-    next_panel = at_lane(fetch.offset, 0) + (depth - done) * tile.columns
-    address = printer.index(next_panel + (turn * depth + done) * each_step)
-    printer.line(f"__builtin_prefetch({printer.pointer(fetch.memory).name} + ({address.text}), 0, 1);")
+    tile: Tile
+    depth: Size
+    turn: Index
+    turns: Size
+    lines: int = 1
+    """How many it asks for at each step."""
+
+    def choices(self, itemsize: int) -> list[tuple[Truth, "Prefetcher"]]:
+        """With few rows it takes two lines a step to keep up. A test inside the loop would cost more than the line."""
+        keeps_up = self.turns * (_CACHE_LINE // itemsize) >= self.tile.columns
+        if isinstance(keeps_up, bool):
+            return [(True, replace(self, lines=2 - keeps_up))]
+        return [(keeps_up, self), (~keeps_up, replace(self, lines=2))]
+
+    def step(self, printer: Printer, fetch: Fetch, done: Index) -> None:
+        """`fetch` reads the panel at step `done`."""
+        if "clang" not in printer.target.features:
+            return
+        line = _CACHE_LINE // fetch.memory.dtype.itemsize
+        each = printer.variable("ahead", line + 1, minimum(ceil_div(self.tile.columns, self.turns * self.lines), line))
+        next_panel = at_lane(fetch.offset, 0) + (self.depth - done) * self.tile.columns
+        for number in range(self.lines):
+            address = printer.index(next_panel + ((self.turn * self.depth + done) * self.lines + number) * each)
+            printer.line(f"__builtin_prefetch({printer.pointer(fetch.memory).name} + ({address.text}), 0, 1);")

@@ -8,13 +8,14 @@ from engine.codegen.cpu.vectors import native_width, register_count
 from engine.codegen.lanes import floor_power_of_two
 from engine.dtypes import DType
 from engine.ir.guards import estimate
-from engine.ir.index import Size, Var, stride
+from engine.ir.index import Size, Var, ceil_div, stride
 from engine.passes.address import Fetch
 from engine.passes.nest import Nest, cost, trips
 from engine.passes.product import Product
 from engine.plan import Target
 
 _ADDRESS_CYCLES = 6
+_COLLISION_CYCLES = 20
 _SHALLOW = 64
 _MAX_ROWS = 12
 """Each row has a pointer, which needs an integer register."""
@@ -49,7 +50,9 @@ def tile_for(product: Product, rows: Sequence[Var], target: Target) -> Tile:
 
     def overhead(tile: Tile) -> float:
         straddles = len(rows) > 1 and rows[-1].extent % tile.rows != 0
-        return straddles * _ADDRESS_CYCLES * tile.rows / depth
+        # Rows a whole number of pages apart compete for one set of the first-level cache.
+        collides = tile.rows >= 8 and trips(product.columns) * product.right.dtype.itemsize % 4096 == 0
+        return (straddles * _ADDRESS_CYCLES + collides * _COLLISION_CYCLES * tile.vectors) * tile.rows / depth
 
     return choose_tile(trips(rows), trips(product.columns), product.right.dtype, target, overhead)
 
@@ -98,9 +101,12 @@ def is_worth_packing(product: Product, tile: Tile) -> bool:
     return _bytes_of_right(product) > _UNPACKED_BYTES and estimate(trips(product.rows)) > 2 * tile.rows
 
 
-def block_tiles(tile: Tile, product: Product) -> int:
-    """How many tiles, one below another, share a panel before the next panel is taken."""
-    return max(4, _LEFT_BYTES // (estimate(trips(product.depth)) * product.left.dtype.itemsize * tile.rows))
+def block_count(tiles: Size, tile: Tile, product: Product, target: Target) -> Size:
+    """Into how many blocks to cut a column of tiles. Cores take a block each where the rows outnumber the columns."""
+    most = max(4, _LEFT_BYTES // (estimate(trips(product.depth)) * product.left.dtype.itemsize * tile.rows))
+    is_tall = estimate(trips(product.rows), typical=1) >= estimate(trips(product.columns))
+    teams = max(1, min(target.cores, estimate(tiles, typical=1) // 8)) if is_tall else 1
+    return ceil_div(tiles, most * teams) * teams
 
 
 def unrolls_epilogue(nest: Nest, product: Product) -> bool:

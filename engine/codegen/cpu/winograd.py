@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import permutations
 
-from engine.codegen.cpu.registers import accumulators, prefetch_next_panel, spill
+from engine.codegen.cpu.registers import Prefetcher, accumulators, spill
 from engine.codegen.cpu.rows import rows
 from engine.codegen.cpu.tiles import CACHED_BYTES, Tile, choose_tile
 from engine.codegen.cpu.transforms import F2, F4, Transform
@@ -218,7 +218,7 @@ class _Winograd:
                     left = inputs.at((turn * tile.rows + row) * self._input_stride + point * channels + k)
                     for right, total in zip(rights, registers):
                         printer.assign(total, multiply_add(left, right, printer.current(total)))
-                prefetch_next_panel(printer, fetches(rights[0])[0], tile, k, channels, turn, turns)
+                Prefetcher(tile, channels, turn, turns).step(printer, fetches(rights[0])[0], k)
             spill(
                 printer,
                 totals,
