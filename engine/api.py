@@ -8,13 +8,13 @@ from typing import Any, Self, TypeAlias, TypeVar
 
 from engine.dtypes import Array
 from engine.errors import FusewireError, IndexOutOfRange, InvalidRequest, Problem
+from engine.flow.runner import FlowRunner
 from engine.graph.model import Graph
 from engine.graph.strip import stripped
 from engine.plan import Plan, Target
 from engine.runtime.batches import Batcher
 from engine.runtime.compilation import Compilation, warm_up
 from engine.runtime.contexts import Context, Contexts, Ref
-from engine.runtime.contract import sizes_for
 from engine.runtime.device import Device, DeviceTensor, Value
 from engine.runtime.devices import Devices
 from engine.runtime.disk import DiskCache
@@ -23,8 +23,7 @@ from engine.runtime.inputs import placeholders
 from engine.runtime.limits import Limits
 from engine.runtime.opencl import OpenCLDevice
 from engine.runtime.options import Result, RunOptions, Stats, Validation
-from engine.runtime.runner import Runner
-from engine.runtime.schedule import Schedule
+from engine.runtime.trees import Interrupt, Tree
 from engine.runtime.workers import Workers
 from engine.runtime.workload import Bound, Workload
 
@@ -67,10 +66,10 @@ class Engine:
         self.devices = Devices(device, target, self.limits.memory_bytes)
         self.default_device = self.devices.default
         self.contexts = Contexts(self.default_device, self.limits)
-        self.workers = Workers(workers, self.limits.compile_s, partial(warm_up, self.default_device.id))
+        self.workers = Workers(workers, self.limits, partial(warm_up, self.default_device.id))
         disk = DiskCache(Path(cache_dir) if cache_dir else None, self.limits.cache_disk_bytes)
         self._compilation = Compilation(disk, self.workers, self.limits)
-        self._runner = Runner(self.devices, self._compilation, self.limits)
+        self._runner = FlowRunner(self.devices, self._compilation, self.limits)
         self._batcher = Batcher(self._runner, self.workers)
         if isinstance(self.default_device, OpenCLDevice):
             self.default_device.open()
@@ -116,9 +115,13 @@ class Engine:
         *,
         outputs: Collection[str] | None = None,
         keep: Collection[str] = (),
+        interrupt: Interrupt | None = None,
     ) -> Result:
-        """Prepares if need be, waits for the device, and runs. The outputs in `keep` stay on the device."""
-        return self._runner.run(graph, inputs, options, outputs, keep)
+        """Prepares if need be, waits for the device, and runs. The outputs in `keep` stay on the device.
+
+        `interrupt` is called between a loop's trips, and stops the run by raising.
+        """
+        return self._runner.run(graph, inputs, options, outputs, keep, interrupt)
 
     def run_if_quick(
         self,
@@ -143,6 +146,7 @@ class Engine:
         keep: Mapping[str, str] | None = None,
         if_version: int | None = None,
         before_commit: Callable[[], None] | None = None,
+        interrupt: Interrupt | None = None,
     ) -> Result:
         """Runs on a context's tensors. `keep` maps outputs to the names that they take there.
 
@@ -152,7 +156,7 @@ class Engine:
         if len(set(keep.values())) < len(keep):
             raise InvalidRequest(Problem("two outputs are kept under one name", "/keep"))
         with context.held(if_version):
-            result = self._runner.run(graph, context.values_for(graph, inputs), options, outputs, keep)
+            result = self._runner.run(graph, context.values_for(graph, inputs), options, outputs, keep, interrupt)
             if before_commit:
                 before_commit()
             result.context_version = context.commit({name: result.kept[output] for output, name in keep.items()})
@@ -170,19 +174,13 @@ class Engine:
 
     def plan(self, graph: Graph, shapes: Shapes, options: RunOptions = DEFAULTS) -> dict[str, Any]:
         """The plan for these shapes, as JSON data. Sizes that are left out are 1. It builds nothing."""
-        inputs = placeholders(graph, shapes)
-        plan = self._runner.plan(graph, inputs, options)
-        labels = [node.label for node in graph.nodes]
-        document = Schedule(plan, plan.steps, sizes_for(plan, inputs) or {}).document(labels)
-        if self.device(options.device).kind == "reference":
-            document["steps"] = [{"kind": "host", "nodes": labels}]
-        return document
+        return self._runner.plan(graph, placeholders(graph, shapes), options)
 
     def warm(self, graph: Graph, shapes: Shapes, options: RunOptions = DEFAULTS, *, exact: bool = False) -> Stats:
         """Prepares a workload that serves these shapes, and runs it on zeros so that its memory is in place."""
         inputs = placeholders(graph, shapes)
         bound, stats = self._runner.prepare(graph, inputs, options, exact=exact, by_shape=True)
-        if bound.device.kind != "reference":
+        if bound.device.kind != "reference" and not isinstance(bound, Tree):  # on zeros, a loop may never end
             with suppress(IndexOutOfRange):
                 self._runner.run(graph, inputs, options, None, ())
         return stats

@@ -12,6 +12,7 @@ from engine.errors import InvalidTensor
 from engine.graph.canonical import constant_of
 from engine.graph.model import ARGUMENTS, Constant, Literal, Node, TensorType
 from engine.graph.numbers import flattened, to_array
+from engine.ops.control import CONTROL
 from engine.ops.schema import Formal, schema_of
 
 
@@ -49,6 +50,8 @@ def _node_types(node: Node, dtypes: Mapping[str | None, DType | None]) -> tuple[
         declared = [_plain_type(declared) for declared in node.attributes["types"]]
         return declared, declared
     schema = schema_of(node.op, node.opset)
+    if node.op in CONTROL:
+        return [_own_type(x, schema.input(position)) for position, x in enumerate(node.inputs)], []
     formals = [schema.input(position) for position in range(len(node.inputs))]
     bound: dict[str, DType | None] = {}
     literals: dict[str, list[Literal]] = {}
@@ -74,6 +77,13 @@ def _node_types(node: Node, dtypes: Mapping[str | None, DType | None]) -> tuple[
     if node.op == "Cast":
         given = [BY_ONNX.get(node.attributes.get("to", 0))]
     return [type_of(formal) for formal in formals], given
+
+
+def _own_type(value: str | Literal | None, formal: Formal | None) -> DType | None:
+    """For a node whose inputs share no type."""
+    if not (formal and isinstance(value, Literal)):
+        return None
+    return formal.dtypes[0] if len(formal.dtypes) == 1 else _written_type([value])
 
 
 def _written_type(literals: list[Literal]) -> DType:

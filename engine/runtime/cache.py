@@ -10,7 +10,7 @@ from typing import TypeAlias
 from engine.plan import Options
 from engine.runtime.compilation import Compiled, Order
 from engine.runtime.contract import generality
-from engine.runtime.workers import CompileTimeout, WorkerLost
+from engine.runtime.workers import CompileLimit, WorkerLost
 from engine.runtime.workload import Bound, Workload
 
 MAX_VARIANTS = 64
@@ -21,6 +21,15 @@ _LAUNCH_BYTES = 512
 _BOUND_LAUNCHES = 8
 
 _Flight: TypeAlias = tuple[str, str, Options]
+
+
+def member_id(graph_id: str, part_id: str) -> str:
+    """The id of a part of a graph, which is pinned and forgotten along with the whole."""
+    return f"{_whole(graph_id)}/{part_id}"
+
+
+def _whole(graph_id: str) -> str:
+    return graph_id.partition("/")[0]
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +92,7 @@ class WorkloadCache:
             if not found:
                 self._add(order, compiled.workload)
             return compiled
-        except (CompileTimeout, WorkerLost) as error:
+        except (CompileLimit, WorkerLost) as error:
             mine.set_exception(error)
             raise
         finally:
@@ -125,7 +134,7 @@ class WorkloadCache:
     def evict(self, among: Callable[[Entry], bool]) -> bool:
         """Drops the graph that was used longest ago and isn't pinned, if there is one."""
         with self._lock:
-            ages = [(e.used_at, id) for id, e in self.entries.items() if id not in self._pinned and among(e)]
+            ages = [(e.used_at, id) for id, e in self.entries.items() if _whole(id) not in self._pinned and among(e)]
             if ages:
                 self._drop(min(ages)[1])
             return bool(ages)
@@ -143,4 +152,5 @@ class WorkloadCache:
     def forget(self, graph_id: str) -> None:
         with self._lock:
             self._pinned.discard(graph_id)
-            self._drop(graph_id)
+            for id in [id for id in self.entries if id.startswith(graph_id) and _whole(id) == graph_id]:
+                self._drop(id)

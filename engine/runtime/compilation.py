@@ -45,7 +45,7 @@ class Order:
     """Whether the inputs are placeholders, whose values mean nothing."""
 
     def sizes_in(self, plan: Plan) -> dict[str, int] | None:
-        if (self.exact and generality(plan)) or (self.by_shape and plan.pinned):
+        if (self.exact and generality(plan)) or (self.by_shape and (plan.pinned or plan.counts)):
             return None
         return sizes_for(plan, self.inputs)
 
@@ -82,7 +82,7 @@ def _try_lowering(graph: Graph, example: Example) -> None:
 class Compilation:
     def __init__(self, disk: DiskCache, workers: Workers, limits: Limits) -> None:
         self._disk = disk
-        self._workers = workers
+        self.workers = workers
         self._limits = limits
         self._programs: dict[str, Programs] = {}
         self._lock = threading.Lock()
@@ -93,8 +93,8 @@ class Compilation:
         budget = Budget(self._limits, device)
         budget.check(sum(value.nbytes for value in order.inputs.values()), 0)
         if not isinstance(device, OpenCLDevice):
-            if self._workers.count:  # the IR can't leave its process, but a worker can try it under the time limit
-                self._workers.call(_try_lowering, stripped(graph), order.example())
+            if self.workers.count:  # the IR can't leave its process, but a worker can try it under the time limit
+                self.workers.call(_try_lowering, stripped(graph), order.example())
             return Compiled(deeply(ReferenceWorkload, graph, order.example(), order.options, budget), "miss", 0)
         plan, source = self.plan(order, device)
         sizes = order.sizes_in(plan)
@@ -115,7 +115,7 @@ class Compilation:
         stored = [plan for key in keys if (plan := self._read(key)) and order.sizes_in(plan) is not None]
         if stored:
             return min(stored, key=generality), "disk"
-        plan = self._workers.call(compile_plan, stripped(order.graph), order.example(), order.options, device.target)
+        plan = self.workers.call(compile_plan, stripped(order.graph), order.example(), order.options, device.target)
         if self._disk.folder and len(keys) < MAX_STORED_VARIANTS:
             encoded = msgspec.msgpack.encode(plan)
             self._disk.put(f"{folder}/{digest(encoded)}", encoded)
@@ -131,6 +131,6 @@ class Compilation:
         """Builds a plan's kernels and runs its setup. It also says how many programs were built from source."""
         with self._lock:
             if device.id not in self._programs:
-                self._programs[device.id] = Programs(device, self._disk, self._workers)
+                self._programs[device.id] = Programs(device, self._disk, self.workers)
         programs, builds = self._programs[device.id].get(plan.kernels)
         return OpenCLWorkload(device, plan, programs, weights, Budget(self._limits, device)), builds

@@ -18,12 +18,16 @@ def sizes_for(plan: Plan, inputs: Mapping[str, Value]) -> dict[str, int] | None:
         for size, n in zip(shape, actual):
             if n != (size if isinstance(size, int) else sizes.setdefault(size, n or 1)):
                 return None
-    return sizes if has_values(plan, inputs) and all(evaluate(guard, sizes) >= 0 for guard in plan.guards) else None
-
-
-def has_values(plan: Plan, inputs: Mapping[str, Value]) -> bool:
-    """Whether the inputs that the plan was compiled for by value have those values."""
-    return all(on_host(inputs[name]).tobytes() == data for name, data in plan.pinned.items())
+    if any(on_host(inputs[name]).tobytes() != data for name, data in plan.pinned.items()):
+        return None
+    for name, counts in plan.counts.items():
+        for count, n in zip(counts, on_host(inputs[name]).ravel().tolist()):
+            if not isinstance(count, int):
+                sign, symbol, offset = count
+                count = sign * sizes.setdefault(symbol, max(1, sign * (n - offset))) + offset
+            if n != count:
+                return None
+    return sizes if all(evaluate(guard, sizes) >= 0 for guard in plan.guards) else None
 
 
 def generality(plan: Plan) -> int:
@@ -44,4 +48,5 @@ def contract_of(lowered: Lowered) -> Plan:
         kernels={},
         setup=[],
         steps=[],
+        counts=lowered.counts,
     )

@@ -35,13 +35,14 @@ def on_host(value: Value) -> Array:
 
 
 class Device(ABC):
-    def __init__(self, id: str, name: str, kind: str, platform: str, ledger: Ledger) -> None:
+    def __init__(self, id: str, name: str, kind: str, platform: str, ledger: Ledger, host_ledger: Ledger) -> None:
         self.id = id
         self.name = name
         self.kind = kind
         """`cpu`, `gpu` or `reference`."""
         self.platform = platform
         self.ledger = ledger
+        self.host_ledger = host_ledger
         self.lost = False
         self.lock = threading.RLock()
         """Held for the whole of a run, since runs share the device's queue and arena."""
@@ -62,6 +63,10 @@ class Device(ABC):
             return False
         self.lock.release()
         return True
+
+    def resident(self, value: Value) -> Value:
+        """The value where this device's kernels read it with no transfer."""
+        return value
 
     @abstractmethod
     def upload(self, array: Array) -> DeviceTensor:

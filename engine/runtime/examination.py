@@ -7,6 +7,7 @@ from engine.batching import row_axes
 from engine.errors import FusewireError
 from engine.graph.model import Graph, TensorType
 from engine.lowering.graph import Example, infer, lower
+from engine.lowering.walk import NeedsStages
 from engine.plan import Plan
 from engine.runtime.contract import contract_of
 
@@ -43,6 +44,8 @@ def analyse(graph: Graph, shapes: Mapping[str, tuple[int, ...]]) -> Independence
             return f"input '{name}' doesn't start with a named dimension"
     try:
         lowered = lower(graph, Example(shapes))
+    except NeedsStages as need:
+        return str(need)
     except FusewireError as error:
         return f"it could not be analysed for several rows: {error}"
     axes = row_axes(graph, lowered)

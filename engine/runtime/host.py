@@ -21,6 +21,12 @@ def memory_bytes() -> int:
     return min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *(limit for (limit,) in limits)])
 
 
+def private_bytes(pid: int) -> int:
+    """What a process has in memory, apart from files that it maps. It is 0 where the system doesn't say."""
+    pages = _read(Path(f"/proc/{pid}/statm")).split()
+    return (int(pages[1]) - int(pages[2])) * os.sysconf("SC_PAGE_SIZE") if pages else 0
+
+
 def cpu_features() -> str:
     """Names the instructions that a binary built here may use."""
     lines = _read(Path("/proc/cpuinfo")).splitlines()

@@ -84,7 +84,7 @@ class _Launches(Bound):
                 ports[place].uses.append((kernel.handle.set_arg, position))
         self._inputs = [port for (kind, _), port in ports.items() if kind == "input" and port.uses]
         self._outputs = [port for (kind, _), port in ports.items() if kind == "output"]
-        super().__init__(plan, workload.device, len(kernels))
+        super().__init__(plan, workload.device, len(kernels), schedule.operations)
         self._workload = workload
         self._schedule = schedule
         self._kernels = kernels

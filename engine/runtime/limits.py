@@ -14,6 +14,9 @@ class Limits:
     memory_bytes: int | None = None
     """For all the tensors in one device's memory, or in the host's. By default, most of what there is."""
     compile_s: float = 300.0
+    """For all the lowering and building that one request needs."""
+    compile_bytes: int = 8 * GIB
+    """For one compile worker's memory."""
     cache_memory_bytes: int = 512 * MIB
     """For plans and programs. Weights count against `memory_bytes`."""
     cache_disk_bytes: int = 2 * GIB

@@ -14,7 +14,7 @@ from engine.errors import DeviceLost, IndexOutOfRange, LimitExceeded
 from engine.plan import BAD_INDEX, NOT_FINITE, Target
 from engine.runtime import host
 from engine.runtime.blocks import Block
-from engine.runtime.device import Device, DeviceTensor
+from engine.runtime.device import Device, DeviceTensor, Value
 from engine.runtime.discovery import context_of, is_cpu
 from engine.runtime.ledger import Ledger
 from engine.runtime.memory import Memory, SeparateMemory, SharedMemory
@@ -31,12 +31,11 @@ class OpenCLDevice(Device):
 
     def __init__(self, id: str, handle: cl.Device, target: Target, ledger: Ledger, host_ledger: Ledger) -> None:
         kind = "cpu" if is_cpu(handle) else "gpu"
-        super().__init__(id, handle.name.strip(), kind, handle.platform.name, ledger)
+        super().__init__(id, handle.name.strip(), kind, handle.platform.name, ledger, host_ledger)
         self.handle = handle
         self._listed_target = target
         self.constants: WeakValueDictionary[tuple[str, str], Block] = WeakValueDictionary()
         """The weights, tables and prepared buffers that some workload holds, by kind and key."""
-        self._host_ledger = host_ledger
         self._is_open = False
 
     @cached_property
@@ -64,9 +63,13 @@ class OpenCLDevice(Device):
             if self.kind == self.target.family == "cpu":
                 self.memory = SharedMemory(self.queue, self.ledger)
             else:
-                self.memory = SeparateMemory(self.queue, self.ledger, self._host_ledger)
+                self.memory = SeparateMemory(self.queue, self.ledger, self.host_ledger)
             self.status = Status(self.memory)
             self._is_open = True
+
+    def resident(self, value: Value) -> Value:
+        self.open()
+        return value if self.memory.shared or isinstance(value, DeviceTensor) else self.upload(value)
 
     def upload(self, array: Array) -> DeviceTensor:
         self.open()

@@ -34,6 +34,13 @@ class Stats(Struct, omit_defaults=True):
     batch_size: int
     profile: list[StepTime] | None = None
 
+    def include(self, other: "Stats") -> None:
+        """Adds what preparing another workload for the same run took."""
+        if other.cache != "memory" and self.cache != "miss":
+            self.cache = other.cache
+        self.builds += other.builds
+        self.compile_ms += other.compile_ms
+
 
 class Result(Struct):
     outputs: dict[str, Array]

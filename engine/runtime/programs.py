@@ -6,6 +6,7 @@ The cache goes by kernel, so a plan builds only the kernels that no earlier plan
 import warnings
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from dataclasses import dataclass
 from weakref import WeakValueDictionary
 
@@ -50,8 +51,9 @@ class Programs:
         missing = {name: source for name, source in kernels.items() if name not in found}
         parts = chunks(missing, self._workers.count or min(host.cores(), 8))
         with ThreadPoolExecutor(len(parts) or 1, "build") as threads:
-            built = threads.map(lambda part: self._build({keys[name]: kernels[name] for name in part}), parts)
-            found |= {name: program for part, program in zip(parts, built) for name in part}
+            sources = [{keys[name]: kernels[name] for name in part} for part in parts]
+            builds = [threads.submit(copy_context().run, self._build, part) for part in sources]
+            found |= {name: build.result() for part, build in zip(parts, builds) for name in part}
         self._loaded.update({keys[name]: program for name, program in found.items()})
         return found, len(parts)
 

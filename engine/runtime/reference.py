@@ -28,7 +28,7 @@ _TENSOR_BYTES = 2048
 
 class ReferenceDevice(Device):
     def __init__(self, ledger: Ledger) -> None:
-        super().__init__("reference", "NumPy interpreter", "reference", f"NumPy {np.__version__}", ledger)
+        super().__init__("reference", "NumPy interpreter", "reference", f"NumPy {np.__version__}", ledger, ledger)
 
     def upload(self, array: Array) -> DeviceTensor:
         charge = self.ledger.charge(array.nbytes)
@@ -69,12 +69,14 @@ class ReferenceWorkload(Workload):
             temporaries = max(temporaries, 8 * values)
         peak = temporaries + sum(map(nbytes, self.program.tensors))
         self._budget.check(peak, operations, "on the reference device, the run")
-        return _Interpretation(self, self._budget.device, sizes, peak)
+        return _Interpretation(self, self._budget.device, sizes, peak, operations)
 
 
 class _Interpretation(Bound):
-    def __init__(self, workload: ReferenceWorkload, device: Device, sizes: Mapping[str, int], peak_bytes: int) -> None:
-        super().__init__(workload.plan, device, 0)
+    def __init__(
+        self, workload: ReferenceWorkload, device: Device, sizes: Mapping[str, int], peak_bytes: int, operations: int
+    ) -> None:
+        super().__init__(workload.plan, device, 0, operations)
         self._workload = workload
         self._sizes = sizes
         self._peak_bytes = peak_bytes

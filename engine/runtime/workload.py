@@ -12,7 +12,7 @@ from engine.errors import InvalidTensor
 from engine.graph.model import Graph
 from engine.plan import Plan
 from engine.runtime.contract import sizes_for
-from engine.runtime.device import Device, DeviceTensor, Value
+from engine.runtime.device import Device, DeviceTensor, Value, on_host
 
 Outputs: TypeAlias = tuple[dict[str, Array], dict[str, DeviceTensor]]
 """Those on the host, and those left on the device."""
@@ -46,12 +46,18 @@ class Workload(ABC):
 class Bound(ABC):
     """A workload for one set of sizes."""
 
-    def __init__(self, plan: Plan, device: Device, kernels: int) -> None:
+    def __init__(self, plan: Plan, device: Device, kernels: int, operations: int) -> None:
         self.plan = plan
         self.device = device
         self.kernels = kernels
+        self.operations = operations
+        self.values: dict[str, bytes] = {}
+        """The contents that it was bound for, of the inputs whose contents matter."""
         self.estimate_s = math.inf
         """How long a run takes, going by the earlier ones."""
+
+    def has_values(self, inputs: Mapping[str, Value]) -> bool:
+        return all(on_host(inputs[name]).tobytes() == data for name, data in self.values.items())
 
     @abstractmethod
     def run(

@@ -115,10 +115,11 @@ def test_a_shape_may_come_from_a_large_constant():
     assert infer(light)["y"].shape == lower(light, Example({"x": ()})).program.outputs["y"].shape == (2, 300)
 
 
-def test_an_input_that_gives_a_shape_is_pinned_with_its_own_shape():
+def test_an_input_that_gives_a_shape_has_its_own_pinned_and_its_elements_left_open():
     g = graph(node("Expand", [1.0, "shape"], "y"), inputs={"shape": declared(["rank"], "int64")})
     lowered = lower(g, Example({"shape": (2,)}, {"shape": np.array([4, 5])}))
-    assert (lowered.signature, lowered.program.outputs["y"].shape) == ({"shape": (2,)}, (4, 5))
+    assert (lowered.signature, lowered.pinned) == ({"shape": (2,)}, {})
+    assert list(map(str, lowered.program.outputs["y"].shape)) == [symbol for _, symbol, _ in lowered.counts["shape"]]
 
 
 def test_sizes_that_a_run_brings_are_blamed_on_its_tensors():

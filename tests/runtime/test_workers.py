@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from engine.api import RunOptions
+from engine.api import Limits, RunOptions
 from engine.errors import InvalidTensor, LimitExceeded
 from engine.runtime.workers import WorkerLost, Workers, deeply
 from tests.runtime.graphs import graph, node, ones, plus
@@ -22,7 +22,7 @@ def test_recursion_goes_deep_and_then_is_refused():
 
 
 def test_a_worker_that_dies_or_hangs_costs_one_call():
-    workers = Workers(2, 3, int)
+    workers = Workers(2, Limits(compile_s=3), int)
     try:
         before = workers.pids
         with pytest.raises(ValueError, match="invalid literal"):

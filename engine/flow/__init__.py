@@ -1,0 +1,1 @@
+"""Runs graphs that are more than one program: those with control flow, host steps or sizes that depend on data."""
