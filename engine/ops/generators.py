@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from engine.dtypes import INT64, DType
-from engine.ir.guards import require
+from engine.ir.guards import holds, require
 from engine.ir.index import Size
 from engine.ir.scalar import Scalar, scalar, where
 from engine.ir.tensor import Indices, Tensor, table, tabulate
@@ -41,7 +41,7 @@ def eye_like(x: Tensor, *, dtype: DType | None, k: int) -> Tensor:
 def range_(start: Sizes, limit: Sizes, delta: Sizes, *, result_type: DType) -> Tensor:
     first: Any = single("start", start)
     end, step = single("limit", limit), single("delta", delta)
-    require(step != 0, "delta can't be 0")
+    require(holds(step > 0) or holds(step < 0), f"delta must be above or below 0, and is {step}")
     if not result_type.is_float:
         return tabulate([count_steps(first, end, step)], lambda index: first + index[0] * step, result_type)
     count = (end - first) / step

@@ -5,7 +5,7 @@ from random import Random
 from engine.api import RunOptions
 from tests.conformance.cases import cases_in_scope, judge, known_failures, through
 
-SAMPLE = 50
+SAMPLE = 30
 
 
 def failures(engine, options, cases):

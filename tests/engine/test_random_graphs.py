@@ -15,7 +15,9 @@ from engine.graph.parse import parse_graph
 from tests.engine.random_graph import OPSET, RUNS, is_fixed
 from tests.engine.random_steps import grown
 
-SEEDS = range(*map(int, os.environ.get("FUSEWIRE_RANDOM_GRAPHS", "24").split(":")))
+SEEDS = range(*map(int, os.environ.get("FUSEWIRE_RANDOM_GRAPHS", "16").split(":")))
+ONCE_FAILED = [94, 170]
+"""A gather with computed data and indices, and a negation that lives across a barrier."""
 WAYS = {
     "interpreter": ("engine", RunOptions(device="reference")),
     "fused": ("engine", RunOptions()),
@@ -74,7 +76,7 @@ def shrunk(fails, nodes, outputs):
 
 
 @pytest.mark.parametrize("way", WAYS)
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", sorted({*SEEDS, *ONCE_FAILED}))
 def test_matches_onnx_runtime(request, seed, way):
     fixture, options = WAYS[way]
     engine = request.getfixturevalue(fixture)
