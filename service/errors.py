@@ -1,5 +1,8 @@
 """The service's own errors, and the HTTP status of every error."""
 
+import errno
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 from engine.errors import FusewireError, LimitExceeded, Problem
@@ -87,6 +90,16 @@ class StorageFull(FusewireError):
 
 def past_limit(what: str, setting: str, limit: int) -> LimitExceeded:
     return LimitExceeded(past(what, setting, limit))
+
+
+@contextmanager
+def disk_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES):
+            raise StorageFull(f"the graph can't be written to disk: {error.strerror}") from error
+        raise StoreUnavailable(f"the graph store's disk failed: {error.strerror or type(error).__name__}") from error
 
 
 class Relocated:

@@ -1,7 +1,6 @@
 """One request: its headers and its body, read once and within the limits."""
 
 import asyncio
-import zlib
 from collections.abc import AsyncIterator, Callable
 from typing import Annotated
 
@@ -10,15 +9,15 @@ from fastapi import Depends, Request
 from starlette.types import Receive, Scope
 
 from engine.errors import quoted
+from service.codecs.inflate import inflate, inflated_size
 from service.errors import ClientGone, MalformedBody, past_limit
 from service.state import Service
 
 ALIGNMENT = 128
-INFLATE_BYTES = 1 << 20
 
 
 class Exchange:
-    """What a route sees. It costs a tenth of Starlette's `Request`."""
+    """What a route sees. It is lighter than Starlette's `Request`."""
 
     __slots__ = ("_counted", "_held", "_receive", "headers", "may_store", "query", "service")
 
@@ -37,11 +36,13 @@ class Exchange:
 
     async def body(self, setting: str = "max_json_bytes") -> bytes:
         """The whole body, which may be as long as `setting` allows."""
-        first, more = await self._begin(setting)
-        if more or b"content-encoding" in self.headers:
-            first = b"".join([chunk async for chunk in self._chunks(first, more, setting)])
+        body, more = await self._begin(setting)
+        if more:
+            body = b"".join([chunk async for chunk in self._chunks(body, more, setting)])
+        if b"content-encoding" in self.headers:
+            body = await self._inflated(body, setting)
         self._take_place()
-        return first
+        return body
 
     async def aligned_body(self, start_of_data: Callable[[bytes], int]) -> memoryview:
         """The body, copied once, to where its tensor data is aligned. That lies where its first bytes say."""
@@ -81,20 +82,11 @@ class Exchange:
         return chunk, message.get("more_body", False)
 
     async def _chunks(self, first: bytes, more: bool, setting: str) -> AsyncIterator[bytes]:
-        inflater = self._inflater()
-        chunk = first
-        while True:
-            if inflater is None:
-                yield chunk
-            else:
-                async for part in self._inflated(inflater, chunk, setting):
-                    yield part
-            if not more:
-                break
+        yield first
+        while more:
             chunk, more = await self._next_chunk()
             self._hold(len(chunk), setting)
-        if inflater and not (inflater.eof and not inflater.unused_data):
-            raise MalformedBody("the compressed body is cut short, or has bytes after its end")
+            yield chunk
 
     async def _next_chunk(self) -> tuple[bytes, bool]:
         try:
@@ -106,21 +98,16 @@ class Exchange:
             raise ClientGone("the client closed the connection")
         return message.get("body", b""), message.get("more_body", False)
 
-    def _inflater(self) -> "zlib._Decompress | None":
-        encoding = self.headers.get(b"content-encoding", b"identity").lower().decode("latin-1")
-        if encoding not in ("identity", "gzip", "deflate"):
+    async def _inflated(self, body: bytes, setting: str) -> bytes:
+        encoding = self.headers[b"content-encoding"].lower().decode("latin-1")
+        if encoding == "identity":
+            return body
+        if encoding not in ("gzip", "deflate"):
             raise MalformedBody(f"the Content-Encoding is {quoted(encoding)}, and only gzip and deflate are read")
-        return None if encoding == "identity" else zlib.decompressobj(zlib.MAX_WBITS | 32)
-
-    async def _inflated(self, inflater: "zlib._Decompress", chunk: bytes, setting: str) -> AsyncIterator[bytes]:
-        try:
-            while part := inflater.decompress(chunk, INFLATE_BYTES):
-                self._hold(len(part), setting)
-                yield part
-                chunk = inflater.unconsumed_tail
-                await asyncio.sleep(0)
-        except zlib.error as error:
-            raise MalformedBody(f"the body can't be inflated: {error}") from None
+        settings = self.service.settings
+        size = await asyncio.to_thread(inflated_size, body, min(settings.max_body_bytes, getattr(settings, setting)))
+        self._hold(size - len(body), setting)
+        return await asyncio.to_thread(inflate, body, size)
 
     def _hold(self, count: int, setting: str) -> None:
         self._check_size(self._held + count, setting)

@@ -17,16 +17,17 @@ from engine.graph.onnx_import import import_onnx
 from engine.lowering.graph import infer
 from service.errors import GraphNotFound
 from service.library import Library
-from service.loading import graph_from_json
+from service.loading import Reader, Source, graph_from_json, read_through_files
 from service.offload import Offload
 from service.served import Served, type_json
 from service.settings import Settings
 
 SMALL_JSON = 32 << 10
 """Up to this many bytes, a graph is read in a few milliseconds, which is sooner than a busy worker comes free."""
+THROUGH_PIPE = 4 << 20
 SMALL_HASH = 1 << 20
 
-Read = Callable[[bytes], Coroutine[Any, Any, Served]]
+Read = Callable[[Any], Coroutine[Any, Any, Served]]
 BeforeCall = Callable[[str], Awaitable[None]]
 """Is told of each graph that another calls, before that is looked up."""
 
@@ -45,7 +46,7 @@ class Graphs:
     async def find(self, reference: str) -> Served:
         return self._library.peek(reference) or self._recent.get(reference) or await self._library.get(reference)
 
-    async def recall(self, text: bytes, read: Read) -> Served:
+    async def recall(self, text: bytes | memoryview, read: Read) -> Served:
         """Bytes that were seen lately are not read again, and the graph's id stays usable."""
         digest = sha256(text).digest() if len(text) <= SMALL_HASH else (await asyncio.to_thread(sha256, text)).digest()
         key = (read, digest)
@@ -63,7 +64,7 @@ class Graphs:
 
     async def from_json(self, text: bytes, before_call: BeforeCall | None = None) -> Served:
         callees: dict[str, Graph | None] = {}
-        read = self._offload.in_thread if len(text) <= SMALL_JSON else self._offload.in_worker
+        read = self._offload.in_thread if len(text) <= SMALL_JSON else self._in_worker
         while True:
             found = await read(graph_from_json, text, callees, self._limits, self._max_depth)
             if isinstance(found, Graph):
@@ -74,8 +75,8 @@ class Graphs:
                 callees[reference] = await self._callee(reference)
         return await self._validated(found, {name: callee.id for name, callee in callees.items() if callee})
 
-    async def from_onnx(self, source: bytes | Path) -> Served:
-        graph = await self._offload.in_worker(import_onnx, source, self._limits, infer)
+    async def from_onnx(self, source: Source) -> Served:
+        graph = await self._in_worker(import_onnx, source, self._limits, infer)
         return await self._validated(graph, {})
 
     async def from_file(self, path: Path, before_call: BeforeCall | None = None) -> Served:
@@ -107,6 +108,11 @@ class Graphs:
             "batchable": validation.unbatchable is None,
             "unbatchable_reason": validation.unbatchable,
         }
+
+    def _in_worker(self, read: Reader, source: Source, *arguments: Any) -> Awaitable[Any]:
+        if self._engine.workers.count and (isinstance(source, Path) or len(source) > THROUGH_PIPE):
+            return self._offload.engine_call(read_through_files, self._engine, read, source, *arguments)
+        return self._offload.in_worker(read, bytes(source) if isinstance(source, memoryview) else source, *arguments)
 
     async def _validated(self, graph: Graph, callees: dict[str, str]) -> Served:
         validation = await self._offload.engine_call(self._engine.validate, graph)

@@ -1,13 +1,21 @@
-"""Makes a graph of JSON text. This runs in a worker process when the upload is large."""
+"""Makes a graph of an upload, in a worker process when that is large."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
 
+from engine.api import Engine
 from engine.graph.limits import GraphLimits
 from engine.graph.model import Graph
 from engine.graph.parse import parse_graph
+from engine.graph.storage import load, save
 from engine.lowering.graph import infer
 from service.codecs.json_in import parse_json
+from service.errors import disk_errors
 
+Source = bytes | memoryview | Path
+Reader = Callable[..., Graph | set[str]]
 Callees = Mapping[str, Graph | None]
 """The stored graphs that a graph calls, by the ids or names that it uses. None where there is no such graph."""
 
@@ -16,6 +24,29 @@ def graph_from_json(text: bytes, callees: Callees, limits: GraphLimits, max_dept
     """The graph, or else what it calls that is not among `callees`: the store can't be reached from here."""
     document = parse_json(text, max_depth, arrays_under="data")
     return _called(document) - callees.keys() or parse_graph(document, callees.get, limits, infer)
+
+
+def read_through_files(engine: Engine, read: Reader, source: Source, *arguments: Any) -> Graph | set[str]:
+    """Calls `read` in a worker. Through its pipe, pickling the weights would stall the server and double them."""
+    with disk_errors(), TemporaryDirectory(prefix="fusewire-") as folder:
+        upload, result = Path(folder, "upload"), Path(folder, "graph")
+        if not isinstance(source, Path):
+            upload.write_bytes(source)
+        model = source if isinstance(source, Path) else None
+        return engine.in_worker(_read_and_save, read, model, upload, result, arguments) or load(result)
+
+
+def _read_and_save(
+    read: Reader, model: Path | None, upload: Path, result: Path, arguments: tuple[Any, ...]
+) -> set[str]:
+    """An upload is read as bytes, which can't refer to other files."""
+    found = read(model or upload.read_bytes(), *arguments)
+    if not isinstance(found, Graph):
+        return found
+    if found.dead:
+        infer(found)  # the file leaves them out
+    save(found, result)
+    return set()
 
 
 def _called(graph: object) -> set[str]:

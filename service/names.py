@@ -67,7 +67,7 @@ class Names:
         """Compiles for sizes of 1, which gives a workload for other sizes too, if the graph can take them."""
         try:
             await self.warm(served, {})
-        except FusewireError as error:
+        except Exception as error:
             log.warning("a model will compile at its first run instead", graph_name=name, cause=str(error))
 
     async def warm_as_successor(self, name: str, served: Served) -> None:
@@ -85,7 +85,7 @@ class Names:
             await self.warm_as_successor(name, served)
             for shapes in target.warm:
                 await self.warm(served, shapes)
-        except FusewireError as error:
+        except Exception as error:
             log.warning("a name moves without warming up", graph_name=name, cause=str(error))
         del self._warming[name]
         self.switch(name, target.graph_id)

@@ -28,7 +28,7 @@ async def parsed(exchange: Exchange, body: bytes, parse: Callable[[bytes, int], 
     return await exchange.service.offload.in_worker(parse, body, settings.max_json_depth)
 
 
-def check_json_size(exchange: Exchange, body: bytes) -> None:
+def check_json_size(exchange: Exchange, body: bytes | memoryview) -> None:
     if len(body) > (limit := exchange.service.settings.max_json_bytes):
         raise past_limit(f"the JSON has {len(body):,} bytes", "max_json_bytes", limit)
 
@@ -38,18 +38,20 @@ async def read_model(exchange: Exchange, model: type[Model]) -> Model:
     return checked(model, await parsed(exchange, await exchange.body() or b"{}"))
 
 
-async def read_upload(exchange: Exchange) -> tuple[bytes, bool]:
-    """A body that is JSON or an ONNX file, and whether it is the latter.
+async def read_upload(exchange: Exchange) -> bytes | memoryview:
+    """JSON as bytes, or an ONNX file as a view.
 
     `curl` and `urllib` call every body a form, so the first byte decides: an ONNX file starts with its IR version.
     """
-    says_json = exchange.content_type.endswith("json")
-    body = await exchange.body("max_json_bytes" if says_json else "max_body_bytes")
-    looks_like_json = body[:64].lstrip(b"\xef\xbb\xbf\xff\xfe\x00 \t\r\n").startswith(b"{")
-    is_onnx = not says_json and (body.startswith(b"\x08") or (exchange.content_type == RAW and not looks_like_json))
-    if not is_onnx:
-        check_json_size(exchange, body)
-    return body, is_onnx
+    if exchange.content_type.endswith("json"):
+        return await exchange.body()
+    body = await exchange.aligned_body(lambda _: 0)
+    start = bytes(body[:64])
+    looks_like_json = start.lstrip(b"\xef\xbb\xbf\xff\xfe\x00 \t\r\n").startswith(b"{")
+    if start.startswith(b"\x08") or (exchange.content_type == RAW and not looks_like_json):
+        return body
+    check_json_size(exchange, body)
+    return bytes(body)
 
 
 def checked(model: type[Model], document: Any) -> Model:

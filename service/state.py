@@ -7,7 +7,6 @@ from functools import partial
 from pathlib import Path
 
 from engine.api import Engine, Limits
-from engine.errors import FusewireError
 from service.capacity import Capacity
 from service.graphs import Graphs
 from service.library import Library
@@ -91,7 +90,7 @@ class Service:
                     swept = True
                     await asyncio.to_thread(self.store.sweep)
                 failing = False
-            except FusewireError as error:
+            except Exception as error:
                 if not failing:
                     log.error("the store failed; graphs in memory are still served", cause=str(error))
                 failing = True

@@ -45,8 +45,8 @@ async def store_graph(exchange: Current, name: NewName = None) -> Reply:
     graphs, library = exchange.service.graphs, exchange.service.library
     if name is not None:
         library.check_name(name)
-    body, is_onnx = await read_upload(exchange)
-    served = await (graphs.from_onnx(body) if is_onnx else graphs.from_json(body))
+    body = await read_upload(exchange)
+    served = await (graphs.from_onnx(body) if isinstance(body, memoryview) else graphs.from_json(body))
     del body
     is_new = await graphs.store(served)
     if name is not None:

@@ -41,8 +41,8 @@ router = APIRouter(tags=["Plans"])
 async def validate(exchange: Current) -> Reply:
     """Gives the id and the outputs' types, or every problem found. It compiles nothing."""
     graphs = exchange.service.graphs
-    body, is_onnx = await read_upload(exchange)
-    if is_onnx:
+    body = await read_upload(exchange)
+    if isinstance(body, memoryview):
         served = await graphs.recall(body, graphs.from_onnx)
     else:
         request = checked(ValidateRequest, await parsed(exchange, body, parse_around_graph))
@@ -64,9 +64,11 @@ async def validate(exchange: Current) -> Reply:
 async def plan(exchange: Current) -> Reply:
     """Gives each step, its OpenCL source, and why it was not fused with the next."""
     graphs = exchange.service.graphs
-    body, is_onnx = await read_upload(exchange)
-    request = checked(PlanRequest, {} if is_onnx else await parsed(exchange, body, parse_around_graph))
-    if is_onnx:
+    body = await read_upload(exchange)
+    request = checked(
+        PlanRequest, {} if isinstance(body, memoryview) else await parsed(exchange, body, parse_around_graph)
+    )
+    if isinstance(body, memoryview):
         served = await graphs.recall(body, graphs.from_onnx)
     elif (request.graph is None) == (request.graph_id is None):
         raise InvalidRequest(Problem("give either 'graph' or 'graph_id'", "/graph"))

@@ -16,10 +16,9 @@ from obstore.store import from_url
 from engine.errors import CorruptGraph
 from engine.graph.model import Graph
 from engine.graph.storage import load, save
-from service.errors import StoreUnavailable
+from service.errors import StoreUnavailable, disk_errors
 from service.logs import log
 from service.store.catalog import CATALOG, SUFFIX, Catalog, File, Store, decode_catalog, file_name
-from service.store.folder import disk_errors
 
 ATTEMPTS = 20
 

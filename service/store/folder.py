@@ -1,10 +1,9 @@
 """A store in a folder, which may be shared. Changes are made under a file lock, and synced before they are seen."""
 
-import errno
 import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -13,7 +12,7 @@ from filelock import FileLock
 from engine.errors import CorruptGraph
 from engine.graph.model import Graph
 from engine.graph.storage import load, save
-from service.errors import StorageFull, StoreUnavailable
+from service.errors import disk_errors
 from service.store.catalog import CATALOG, SUFFIX, Catalog, File, Store, decode_catalog, file_name
 
 LOCK_WAIT_S = 120
@@ -75,16 +74,6 @@ class FolderStore(Store):
                 return (self._folder / CATALOG).read_bytes()
             except FileNotFoundError:
                 return msgspec.json.encode(Catalog())
-
-
-@contextmanager
-def disk_errors() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES):
-            raise StorageFull(f"the graph store can't be written: {error.strerror}") from error
-        raise StoreUnavailable(f"the graph store failed: {error.strerror or type(error).__name__}") from error
 
 
 def _sync(path: Path) -> None:

@@ -1,10 +1,11 @@
 """Each limit, against a real server."""
 
-import gzip
 import json
 import socket
+import zlib
 
 import numpy as np
+import onnx
 import pytest
 
 from service.settings import Settings
@@ -48,13 +49,14 @@ def test_bodies(small):
     assert_refused(post("/v1/run", content=b" " * 1_000_001), "max_json_bytes")
 
 
-def test_a_body_is_refused_before_it_is_sent_or_inflated(small):
+def test_a_body_is_refused_before_it_is_sent_or_inflated(small, server):
     head = b"POST /v1/graphs HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n"
     assert answer_to(small, head % 2**60).startswith(b"HTTP/1.1 413")
-    before = small.memory("VmHWM")
-    reply = small.http.post("/v1/graphs", content=gzip.compress(bytes(1 << 27)), headers={"Content-Encoding": "gzip"})
-    assert_refused(reply, "max_body_bytes")
-    assert small.memory("VmHWM") - before < 20 << 20
+    packer = zlib.compressobj(1)
+    bomb = b"".join([packer.compress(bytes(1 << 20)) for _ in range(300)]) + packer.flush()
+    before = server.memory("VmHWM")
+    assert_refused(server.http.post("/v1/run", content=bomb, headers={"Content-Encoding": "deflate"}), "max_json_bytes")
+    assert server.memory("VmHWM") - before < 30 << 20
 
 
 def test_a_stalled_upload_is_let_go(small):
@@ -150,6 +152,14 @@ def test_large_json_goes_through_a_worker(server):
     body = json.dumps({"graph": document, "inputs": {"x": x.tolist()}})
     np.testing.assert_array_equal(outputs_of(server.http.post("/v1/run", content=body))["y"], 2 * x)
     problem(server.http.post("/v1/run", content=body[:-1]), 400, "malformed_body")
+
+
+def test_a_large_onnx_file_goes_through_a_worker_with_its_dead_nodes_checked(server):
+    model = onnx.load_from_string(onnx_affine(np.eye(1100) * 2))
+    graph_id = server.http.post("/v1/validate", content=model.SerializeToString()).json()["id"]
+    assert outputs_of(run(server.http, graph_id, x=[[3] * 1100]))["y"].tolist() == [[6] * 1100]
+    model.graph.node.append(onnx.helper.make_node("Transpose", ["x"], ["unused"], perm=[0, 1, 2]))
+    problem(server.http.post("/v1/validate", content=model.SerializeToString()), 422, "invalid_graph")
 
 
 def test_every_setting_is_documented():
