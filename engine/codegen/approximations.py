@@ -29,27 +29,25 @@ def _saturating(limit: float, numerator: list[float], denominator: list[float]) 
     return y < -1.0f ? (float$n)(-1.0f) : y;"""
 
 
-# x = n ln 2 + r, and adding 1.5 * 2^23 rounds to n.
-_REDUCED_EXP = f"""
-    const float$n shifted = fma(x, (float$n)(1.44269502f), (float$n)(12582912.0f)), n = shifted - 12582912.0f;
-    const float$n r = fma(n, (float$n)(1.90465421e-9f), fma(n, (float$n)(-0.693147182f), x));
-    const float$n y = {_horner("r", [1.0, 1.0, 0.49999994, 0.166665211, 0.041668389, 0.00836873613, 0.00138145604])};"""
-
-_AVX512_EXP = f"""
-    float16 times_power_of_two(float16, float16, float16, ushort, int) __asm__("llvm.x86.avx512.mask.scalef.ps.512");
-    x = x > 89.0f ? (float16)(89.0f) : x;
-    x = x < -200.0f ? (float16)(-200.0f) : x;{_REDUCED_EXP}
-    return times_power_of_two(y, n, y, 0xffff, 4);"""
+_EXP_SERIES = [1.0, 1.0, 0.49999994, 0.166665211, 0.041668389, 0.00836873613, 0.00138145604]
 
 _BODIES = {
-    # 2^n is applied in halves, so that both ends of the range work.
+    # x = n ln 2 + r, and adding 1.5 * 2^23 rounds to n. AVX-512 scales by 2^n in one instruction, if the runtime
+    # compiles for it. Otherwise 2^n is applied in halves, so that both ends of the range work.
     "exp": f"""
-    const int$n vanishes = x < -104.0f;
     x = x > 89.0f ? (float$n)(89.0f) : x;
-    x = vanishes ? (float$n)(0.0f) : x;{_REDUCED_EXP}
+    x = x < -150.0f ? (float$n)(-150.0f) : x;
+    const float$n shifted = fma(x, (float$n)(1.44269502f), (float$n)(12582912.0f)), n = shifted - 12582912.0f;
+    const float$n r = fma(n, (float$n)(1.90465421e-9f), fma(n, (float$n)(-0.693147182f), x));
+    const float$n y = {_horner("r", _EXP_SERIES)};
+#if $avx512 && (defined(__AVX512F__) || !defined(__x86_64__))
+    float16 times_power_of_two(float16, float16, float16, ushort, int) __asm__("llvm.x86.avx512.mask.scalef.ps.512");
+    return times_power_of_two(y, n, y, 0xffff, 4);
+#else
     const uint$n whole = as_uint$n(shifted) << 23, part = as_uint$n(shifted) >> 1 << 23;
-    const float$n scaled = y * as_float$n(part + 0x3f800000u) * as_float$n(whole - part + 0x3f800000u);
-    return vanishes ? (float$n)(0.0f) : scaled;""",
+    const float$n first = x < -104.0f ? (float$n)(0.0f) : as_float$n(part + 0x3f800000u);
+    return y * first * as_float$n(whole - part + 0x3f800000u);
+#endif""",
     "tanh": _saturating(
         9.02,
         [1.0, 0.133797184, 0.00349403429, 2.05834767e-05, 1.33190676e-08],
@@ -65,5 +63,5 @@ APPROXIMATED = frozenset(_BODIES)
 
 
 def approximation(op: str, width: int, target: Target) -> str:
-    body = _AVX512_EXP if (op, width) == ("exp", 16) and "avx512f" in target.features else _BODIES[op]
-    return Template(f"float$n {op}_{width}(float$n x) {{{body}\n}}").substitute(n=vector("", width))
+    text = Template(f"float$n {op}_{width}(float$n x) {{{_BODIES[op]}\n}}")
+    return text.substitute(n=vector("", width), avx512=int(width == 16 and "avx512f" in target.features))

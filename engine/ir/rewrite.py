@@ -1,6 +1,7 @@
 """Rebuilding expressions with variables substituted and loads replaced."""
 
 from collections.abc import Callable, Mapping, Sequence
+from typing import Self
 
 from engine.dtypes import BOOL
 from engine.ir.index import BINARY, Atom, Binary, Index, Var, implies, map_atoms
@@ -41,7 +42,7 @@ class Rewriter:
             self._scalars[node] = self.rebuild(node)
         return self._scalars[node]
 
-    def replace(self, old: Scalar, new: Scalar) -> "Rewriter":
+    def replace(self, old: Scalar, new: Scalar) -> Self:
         """Makes one whole subexpression become `new`."""
         self._scalars[old] = new
         return self

@@ -143,7 +143,8 @@ def test_a_transform_of_a_new_length_builds_nothing(engine):
     engine.prepare(graph, {"x": random(300, 2)})
     result = engine.run(graph, {"x": random(499, 2)})
     assert result.stats.cache == "memory"
-    np.testing.assert_allclose(result.outputs["y"], numpy_transform(case("DFT", random(499, 2)))[0], atol=1e-4)
+    wanted = numpy_transform(case("DFT", random(499, 2)))[0]
+    assert np.linalg.norm(result.outputs["y"] - wanted) <= 3e-6 * np.linalg.norm(wanted)
 
 
 def test_a_long_transform_takes_n_log_n(engine):

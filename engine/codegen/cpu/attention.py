@@ -151,7 +151,7 @@ class _Attention:
                 printer.assign(peak, where(score > best, score, best))
         # While every score so far is -inf, so is the peak, and subtracting that would give NaN too soon.
         shifts = [where(peak.eq(-math.inf), 0, peak) for peak in map(printer.current, peaks)]
-        decays = [(before - shift).call("exp") for before, shift in zip(old, shifts)]
+        decays: list[Scalar] = [(before - shift).call("exp") for before, shift in zip(old, shifts)]
         for total, decay in zip(totals, decays):
             printer.assign(total, printer.current(total) * decay)
         with printer.loop("t", count) as t:

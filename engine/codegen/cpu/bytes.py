@@ -15,13 +15,13 @@ from engine.passes.nest import Nest
 from engine.passes.product import Product
 from engine.plan import Target
 
-# PoCL compiles for x86 and takes assembly. Intel's runtime compiles for SPIR, where only LLVM's own name for the
-# instruction gets through, and that has had this signature since LLVM 22.
+# PoCL compiles for some x86, not always the one that it runs on, and takes assembly. Intel's runtime compiles for SPIR,
+# where only LLVM's own name for the instruction gets through, and that has had this signature since LLVM 22.
 _DOT_BYTES = Template("""\
 int$n dot_bytes_$n(int$n total, int$n a, int$n b) {
-#if defined(__x86_64__)
+#if defined(__AVX512VL__)
     __asm__("vpdpbusd %2, %1, %0" : "+v"(total) : "v"(a), "v"(b));
-#elif __clang_major__ >= 22
+#elif !defined(__x86_64__) && __clang_major__ >= 22
     typedef char bytes __attribute__((vector_size($bytes)));
     int$n vpdpbusd_$n(int$n, bytes, bytes) __asm__("llvm.x86.avx512.vpdpbusd.$bits");
     total = vpdpbusd_$n(total, (bytes)a, (bytes)b);

@@ -94,7 +94,7 @@ class _Contraction:
             batch, which, panel, turn = (printer.variable("i", *pair) for pair in zip(shape, unflatten(unit, shape)))
             with printer.when(not is_blocked or which * block + turn < tiles):
                 at = spread(in_store_order(self._nest, product.batch), batch)
-                packed = held and self._pack(at, panel, batch * panels + panel, held, items)
+                packed = self._pack(at, panel, batch * panels + panel, held, items) if held else None
                 top = printer.variable("tile", tiles, which * block + turn) * tile.rows
                 top, tile_rows = self._tile_rows(top, height)
                 totals = accumulators(printer, tile, neutral(product.reduction))

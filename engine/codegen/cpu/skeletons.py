@@ -2,8 +2,9 @@
 
 from engine.codegen.cpu.attention import attention
 from engine.codegen.cpu.contraction import contraction
+from engine.codegen.cpu.convolution import as_convolution, choose_transform
 from engine.codegen.cpu.rows import rows
-from engine.codegen.cpu.winograd import as_convolution, choose_transform, winograd
+from engine.codegen.cpu.winograd import winograd
 from engine.codegen.routine import Stage
 from engine.passes.attention import attention_of
 from engine.passes.nest import Nest

@@ -25,7 +25,8 @@ def _with_roots(roots: Sequence[Fraction]) -> list[Fraction]:
     """A monic polynomial's coefficients, lowest first."""
     coefficients = [Fraction(1)]
     for root in roots:
-        coefficients = [low - root * high for low, high in zip([0, *coefficients], [*coefficients, 0])]
+        raised, padded = [Fraction(0), *coefficients], [*coefficients, Fraction(0)]
+        coefficients = [low - root * high for low, high in zip(raised, padded)]
     return coefficients
 
 

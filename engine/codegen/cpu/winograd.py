@@ -6,14 +6,12 @@ transforms each panel's products back. All that it writes on the way stays in it
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
-from itertools import permutations
 
+from engine.codegen.cpu.convolution import Convolution
 from engine.codegen.cpu.registers import Prefetcher, accumulators, spill
 from engine.codegen.cpu.rows import rows
 from engine.codegen.cpu.tiles import CACHED_BYTES, Tile, choose_tile
-from engine.codegen.cpu.transforms import F2, F4, Transform
-from engine.codegen.cpu.vectors import native_width
+from engine.codegen.cpu.transforms import Transform
 from engine.codegen.cpu.work import own_units
 from engine.codegen.functions import multiply_add
 from engine.codegen.lanes import Register, lane
@@ -22,70 +20,13 @@ from engine.codegen.printer import Printer
 from engine.codegen.routine import Routine, Stage
 from engine.dtypes import FLOAT32
 from engine.ir.guards import estimate
-from engine.ir.index import Index, Size, Var, ceil_div, flatten, maximum, minimum, stride, unflatten, variable
-from engine.ir.scalar import Scalar, const, variables
-from engine.passes.address import Fetch, Memory, Placement
+from engine.ir.index import Index, Size, Var, ceil_div, flatten, maximum, minimum, unflatten, variable
+from engine.ir.scalar import const, variables
+from engine.passes.address import Memory, Placement
 from engine.passes.nest import Nest, Store, trips
-from engine.passes.product import Product
 from engine.plan import NOT_FINITE, Target
 
 _ZERO = const(0, FLOAT32)
-_MULTIPLIES_A_WEIGHT = 18
-"""What a core could have computed in the time that one weight takes to come from memory."""
-_MULTIPLIES_A_TRANSFORM = 100
-"""The same, for transforming one number in or out."""
-
-
-@dataclass(frozen=True)
-class Convolution:
-    """A product that slides a 3x3 window of constant weights over an image, one pixel at a time."""
-
-    product: Product
-    images: tuple[Var, ...]
-    pixels: tuple[Var, Var]
-    taps: tuple[Var, Var]
-    channel: Var
-
-    def patches(self, transform: Transform) -> list[Size]:
-        return [trips(self.images), *[ceil_div(var.extent, transform.outputs) for var in self.pixels]]
-
-
-def as_convolution(product: Product, target: Target) -> Convolution | None:
-    image, weights = product.left, product.right
-    if product.reduction.op != "dot" or product.batch or len(product.depth) != 3 or image.dtype is not FLOAT32:
-        return None
-    if not (isinstance(image, Fetch) and isinstance(weights, Fetch) and weights.memory.constant) or image.children:
-        return None
-
-    def slides(pixel: Var, tap: Var) -> bool:
-        steps = [(stride(index, pixel), stride(index, tap)) for index in image.indices]
-        return tap.extent == 3 and all(a == b and a is not None for a, b in steps)
-
-    width = native_width(target)
-    for channel, *taps in permutations(product.depth):
-        is_whole = [n % width == 0 and isinstance(n, int) for n in (channel.extent, trips(product.columns))]
-        for y, x in permutations(product.rows, 2) if all(is_whole) and stride(image.offset, channel) == 1 else ():
-            is_ordered = estimate(stride(image.offset, y) or 0) > estimate(stride(image.offset, x) or 0)
-            if is_ordered and slides(y, taps[0]) and slides(x, taps[1]):
-                images = tuple(var for var in product.rows if var not in (y, x))
-                return Convolution(product, images, (y, x), (taps[0], taps[1]), channel)
-    return None
-
-
-def choose_transform(convolution: Convolution) -> Transform | None:
-    """Larger patches multiply less, but have more weights to load, which one small image can't pay for."""
-    inputs, outputs = estimate(convolution.channel.extent), estimate(trips(convolution.product.columns))
-    height, width = (estimate(var.extent) for var in convolution.pixels)
-    images = estimate(trips(convolution.images), typical=1)
-
-    def time(transform: Transform | None) -> float:
-        if transform is None:
-            return 0.9 * 9 * inputs * outputs * max(images * height * width, _MULTIPLIES_A_WEIGHT)
-        count = images * -(-height // transform.outputs) * -(-width // transform.outputs)
-        multiplying = inputs * outputs * max(count, _MULTIPLIES_A_WEIGHT)
-        return transform.size**2 * (multiplying + count * (inputs + outputs) * _MULTIPLIES_A_TRANSFORM / 16)
-
-    return min((None, F2, F4), key=time)
 
 
 def winograd(nest: Nest, convolution: Convolution, transform: Transform, target: Target) -> list[Stage]:
@@ -153,9 +94,8 @@ class _Winograd:
             inputs = printer.view("inputs", "global", FLOAT32, size, f"{scratch} + group * {size}L")
             with printer.loop("patch", height * tile.rows) as patch:
                 self._transform_inputs(self._place(minimum(first + patch, count - 1)), inputs, patch)
-            with printer.loop(
-                "panel", (part + 1) * panels // slices, start=part * panels // slices, extent=panels
-            ) as panel:
+            first_panel, last_panel = part * panels // slices, (part + 1) * panels // slices
+            with printer.loop("panel", last_panel, start=first_panel, extent=panels) as panel:
                 start = f"{printer.pointer(inputs).name} + {most * tile.rows * self._input_stride}"
                 products = printer.view("products", "global", FLOAT32, size, start)
                 self._multiply(inputs, products, panel, height, maximum(1, tiles // blocks))
@@ -181,9 +121,9 @@ class _Winograd:
         return spread(convolution.images, image) | pixels
 
     def _lines(self, count: int) -> tuple[Memory, Index]:
-        return self._printer.array("lines", FLOAT32, count * self._transform.size * self._tile.width), lane(
-            self._tile.width
-        )
+        """Room for a patch that has been transformed one way, and the lane that indexes it."""
+        width = self._tile.width
+        return self._printer.array("lines", FLOAT32, count * self._transform.size * width), lane(width)
 
     def _transform_inputs(self, at: Mapping[Var, Index], inputs: Memory, patch: Index) -> None:
         convolution, printer, size, width = self._convolution, self._printer, self._transform.size, self._tile.width
@@ -199,12 +139,12 @@ class _Winograd:
                     )(convolution.product.left)
                     for column in range(size)
                 ]
-                for column, value in enumerate(self._transform.of_inputs(pixels)):
-                    printer.store(lines.at((column * size + row) * width + place), value)
+                for n, value in enumerate(self._transform.of_inputs(pixels)):
+                    printer.store(lines.at((n * size + row) * width + place), value)
             with printer.loop("x", size) as column:
-                line = [lines.at((column * size + row) * width + place) for row in range(size)]
-                for row, value in enumerate(self._transform.of_inputs(line)):
-                    point = column * size + row
+                line = [lines.at((column * size + n) * width + place) for n in range(size)]
+                for n, value in enumerate(self._transform.of_inputs(line)):
+                    point = column * size + n
                     printer.store(inputs.at(patch * self._input_stride + point * self._channels + channel), value)
 
     def _multiply(self, inputs: Memory, products: Memory, panel: Index, height: Index, turns: Size) -> None:
@@ -219,13 +159,8 @@ class _Winograd:
                     for right, total in zip(rights, registers):
                         printer.assign(total, multiply_add(left, right, printer.current(total)))
                 Prefetcher(tile, channels, turn, turns).step(printer, fetches(rights[0])[0], k)
-            spill(
-                printer,
-                totals,
-                products,
-                turn * tile.rows * self._output_stride + point * tile.columns,
-                self._output_stride,
-            )
+            corner = turn * tile.rows * self._output_stride + point * tile.columns
+            spill(printer, totals, products, corner, self._output_stride)
 
     def _transform_outputs(
         self, at: Mapping[Var, Index], products: Memory, patch: Index, panel: Index, check: Register
@@ -237,20 +172,16 @@ class _Winograd:
             lines, place = self._lines(transform.outputs)
             start = patch * self._output_stride + c * tile.width + place
             with printer.loop("x", size) as column:
-                line = [products.at(start + (column * size + row) * tile.columns) for row in range(size)]
-                for row, value in enumerate(transform.of_products(line)):
-                    printer.store(lines.at((row * size + column) * tile.width + place), value)
+                line = [products.at(start + (column * size + n) * tile.columns) for n in range(size)]
+                for n, value in enumerate(transform.of_products(line)):
+                    printer.store(lines.at((n * size + column) * tile.width + place), value)
             columns = spread(product.columns, panel * tile.columns + c * tile.width + place)
             with printer.loop("y", minimum(transform.outputs, y.extent - at[y])) as row:
                 results = transform.of_products([lines.at((row * size + n) * tile.width + place) for n in range(size)])
-                printer.assign(check, multiply_add(_sum(results), _ZERO, printer.current(check)))
+                printer.assign(check, multiply_add(sum(results[1:], results[0]), _ZERO, printer.current(check)))
                 where = {**at, **columns, y: printer.variable("y", y.extent, at[y] + row)}
-                for column, result in enumerate(results):
-                    with printer.when(at[x] + column < x.extent):
-                        placement = Placement({**where, x: printer.variable("x", x.extent, at[x] + column)})
+                for n, result in enumerate(results[: x.extent] if isinstance(x.extent, int) else results):
+                    with printer.when(at[x] + n < x.extent):
+                        placement = Placement({**where, x: printer.variable("x", x.extent, at[x] + n)})
                         for store in placed(self._nest.stores, placement.replace(product.reduction, result)):
                             printer.store(store.target, store.value)
-
-
-def _sum(values: list[Scalar]) -> Scalar:
-    return sum(values[1:], values[0])
