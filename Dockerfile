@@ -7,6 +7,7 @@ RUN apt-get update \
     && /opt/tools/bin/pip install --no-cache-dir uv
 WORKDIR /source
 COPY pyproject.toml README.md ./
+COPY service/__init__.py service/
 # Intel's runtime is proprietary and only for x86-64, so the image has PoCL instead.
 RUN printf '%s\n' intel-opencl-rt intel-cmplr-lib-rt > excluded.txt \
     && /opt/tools/bin/uv venv --python /usr/bin/python3 /opt/fusewire \

@@ -37,6 +37,7 @@ def parse() -> argparse.Namespace:
     add("--random-weights", action="store_true", help="download nothing")
     add("--seed", type=int, default=0, help="draws other sizes for the shapes group")
     add("--specialise", action="store_true", help="compile ours for each row's exact shapes, as the peers are")
+    add("--tune", action="store_true", help="as --specialise, and search for the fastest schedules")
     mode = parser.add_mutually_exclusive_group().add_argument
     mode("--list", action="store_true", help="print the rows' names")
     mode("--profile", action="store_true", help="print the time of each of our steps")
@@ -76,7 +77,9 @@ def compare(processes: contest.Processes, arguments: argparse.Namespace, setup: 
 
 def main() -> bool:
     arguments = parse()
-    setup = Setup(arguments.device, False, arguments.random_weights, arguments.seed, arguments.specialise)
+    setup = Setup(
+        arguments.device, False, arguments.random_weights, arguments.seed, arguments.specialise, arguments.tune
+    )
     if arguments.list:
         print(*select([*catalog(setup.random_weights, setup.seed), *first_answer.ROWS], arguments.only), sep="\n")
         return True

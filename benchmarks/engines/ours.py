@@ -22,8 +22,8 @@ def describe(device: str | None) -> tuple[str, bool]:
 def load(workload: Workload, setup: Setup, profile: bool = False) -> Runner:
     engine, graph, inputs = _engine(setup.device), import_onnx(workload.onnx()), draw(workload.inputs)
     options = RunOptions(precision=workload.precision, profile=profile)
-    if setup.specialise:
-        engine.compile(graph, {name: array.shape for name, array in inputs.items()}, options)
+    if setup.specialise or setup.tune:
+        engine.compile(graph, {name: array.shape for name, array in inputs.items()}, options, tune=setup.tune)
     order = _output_order(workload)
     if not setup.on_gpu:
         return Runner(partial(engine.run, graph, inputs, options), lambda result: map(result.outputs.get, order))

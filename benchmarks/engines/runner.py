@@ -16,6 +16,8 @@ class Setup:
     seed: int = 0
     specialise: bool = False
     """Compiles ours for the exact shapes, as the peers always are."""
+    tune: bool = False
+    """Searches for its schedules too."""
 
 
 @dataclass(frozen=True)

@@ -89,6 +89,23 @@ def test_outputs_are_shown_exactly(page):
     expect(page.locator(".output code")).to_have_text("-Infinity, -0.375")
 
 
+def test_host_steps_and_the_plans_inside_a_branch_are_shown(page):
+    branches = {
+        f"{side}_branch": {"nodes": [{"op": op, "inputs": ["x"], "outputs": [side]}], "outputs": [side]}
+        for side, op in {"then": "Neg", "else": "Abs"}.items()
+    }
+    total = {"op": "ReduceSum", "inputs": ["x"], "outputs": ["total"], "backend": "host"}
+    below = {"op": "Less", "inputs": ["total", 0], "outputs": ["below"]}
+    choice = {"op": "If", "inputs": ["below"], "outputs": ["y"], "attributes": branches}
+    assert run(page, request_of(total, below, choice)) == []
+    expect(page.locator(".output code")).to_have_text("-1, 2")
+    expect(page.locator("#steps")).to_contain_text("ReduceSum, on the host")
+    branch = page.locator("#steps details", has=page.locator(".ops", has_text="If"))
+    branch.locator("summary").click()
+    expect(branch.locator(".source")).to_have_count(2)
+    expect(branch.locator(".time")).to_contain_text("s")
+
+
 def test_problems_mark_their_lines(page):
     relu = {"op": "Relu", "inputs": ["x"], "outputs": ["t"]}
     (problem,) = run(page, request_of(relu, {"op": "Sofmax", "inputs": ["t"], "outputs": ["y"]}))

@@ -3,7 +3,8 @@
 import { byId, coloured, duration, html, plural, typeName } from "./dom.js";
 import { highlight, operatorsOf } from "./drawing.js";
 
-const C_WORDS = "(?:__)?(?:kernel|global|local)|const|restrict|void|for|if|else|return|(?:float|half|double|u?(?:char|short|int|long))\\d*";
+const C_TYPES = "void|(?:float|half|double|u?(?:char|short|int|long))\\d*";
+const C_WORDS = `(?:__)?(?:kernel|global|local)|const|restrict|for|if|else|return|${C_TYPES}`;
 const C_TOKENS = new RegExp(`(?<comment>//.*|/\\*[^]*?\\*/)|\\b(?<word>${C_WORDS})\\b|(?<number>\\b\\d[\\w.]*)`, "g");
 
 const bytes = (count) => (count < 1e6 ? `${+(count / 1e3).toPrecision(3)} kB` : `${+(count / 1e6).toPrecision(3)} MB`);
@@ -16,9 +17,16 @@ export function showSteps(plan, open) {
   choose(open, false);
 }
 
+/** A step, and those in the plans that it holds. */
+function within(step) {
+  const plans = [step.body, step.then, step.else].filter(Boolean);
+  return [step, ...plans.flatMap((plan) => plan.steps).flatMap(within)];
+}
+
 function drawStep(step, position, plan) {
   const title = operatorsOf(step, plan.outline).join(" · ");
-  const ops = html("span", { class: "ops" }, step.kind === "kernel" ? title : `${step.kind}: ${title}`);
+  const titles = { copy: `Copy to the ${step.to}`, host: `${title}, on the host` };
+  const ops = html("span", { class: "ops" }, titles[step.kind] ?? title);
   const summary = html("summary", {}, html("b", {}, `${position + 1}`), ops, html("span", { class: "time" }));
   const details = html("details", { name: "step" }, summary);
   details.ontoggle = () => {
@@ -26,7 +34,7 @@ function drawStep(step, position, plan) {
     highlight(position);
     if (details.children.length > 1) return;
     if (step.reason) details.append(html("p", { class: "reason" }, faint("Fusion stops here: "), step.reason));
-    if (step.source) appendSource(details, step.source);
+    for (const { source } of within(step)) if (source) appendSource(details, source);
   };
   return details;
 }
@@ -46,9 +54,13 @@ export function choose(position, reveal = true) {
   if (reveal) details?.scrollIntoView({ block: "nearest" });
 }
 
-export function showProfile(profile) {
+/** With control flow, a step may launch any number of kernels, so times are matched by their nodes. */
+export function showProfile({ steps }, profile) {
+  const inOrder = steps.length === profile.length && steps.every((step) => step.source);
+  const covers = (step, { nodes }) => within(step).some((inner) => nodes.some((node) => inner.nodes.includes(node)));
   byId("steps").querySelectorAll(".time").forEach((cell, position) => {
-    cell.textContent = profile[position] ? duration(profile[position].ms) : "";
+    const times = inOrder ? [profile[position]] : profile.filter((timed) => covers(steps[position], timed));
+    cell.textContent = times.length ? duration(times.reduce((sum, { ms }) => sum + ms, 0)) : "";
   });
 }
 
@@ -72,5 +84,6 @@ export function showTiming(fused, unfused) {
   byId("timing").replaceChildren(...row("Fused", fused));
   if (!unfused) return;
   const ratio = html("b", {}, `${(unfused.run_ms / fused.run_ms).toFixed(1)}×`);
-  byId("timing").append(...row("Unfused", unfused), html("p", {}, ratio, faint(" as fast as with each operator on its own")));
+  const verdict = html("p", {}, ratio, faint(" as fast as with each operator on its own"));
+  byId("timing").append(...row("Unfused", unfused), verdict);
 }

@@ -60,7 +60,7 @@ async function explore(trial) {
   const fused = await trial.time({});
   inspector.showOutputs(fused);
   inspector.showTiming(fused.stats);
-  inspector.showProfile((await trial.run({ profile: true })).stats.profile);
+  inspector.showProfile(plan, (await trial.run({ profile: true })).stats.profile);
 
   say("Timing it unfused…");
   inspector.showTiming(fused.stats, (await trial.time({ fuse: false })).stats);

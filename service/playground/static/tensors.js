@@ -1,6 +1,7 @@
 // Makes up the inputs that the editor leaves out, and reads the outputs.
 
 const PREVIEW = 12;
+const CHUNK = 8192;
 const signed = () => Math.random() * 2 - 1;
 const bits = (count) => Math.floor(Math.random() * 2 ** count);
 
@@ -22,7 +23,9 @@ export function madeUp(dtype, shape) {
   const elements = new Elements(shape.reduce((a, b) => a * b, 1)).map(next);
   const bytes = new Uint8Array(elements.buffer);
   const chunks = [];
-  for (let at = 0; at < bytes.length; at += 8192) chunks.push(String.fromCharCode.apply(null, bytes.subarray(at, at + 8192)));
+  for (let at = 0; at < bytes.length; at += CHUNK) {
+    chunks.push(String.fromCharCode.apply(null, bytes.subarray(at, at + CHUNK)));
+  }
   return { dtype, shape, base64: btoa(chunks.join("")) };
 }
 
@@ -43,7 +46,8 @@ const READERS = {
   F64: ["float64", Float64Array], F32: ["float32", Float32Array], BOOL: ["bool", Uint8Array, Boolean],
   F16: ["float16", Uint16Array, fromFloat16], BF16: ["bfloat16", Uint16Array, fromBfloat16],
   I8: ["int8", Int8Array], I16: ["int16", Int16Array], I32: ["int32", Int32Array], I64: ["int64", BigInt64Array],
-  U8: ["uint8", Uint8Array], U16: ["uint16", Uint16Array], U32: ["uint32", Uint32Array], U64: ["uint64", BigUint64Array],
+  U8: ["uint8", Uint8Array], U16: ["uint16", Uint16Array], U32: ["uint32", Uint32Array],
+  U64: ["uint64", BigUint64Array],
 };
 
 /** A safetensors reply's stats, and the first values of each output. */
