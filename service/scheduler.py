@@ -34,6 +34,25 @@ class Run:
     """Filled in by the scheduler."""
 
 
+class _Fate:
+    """Decides, between threads, whether a run is given up or commits to its context. The first to ask wins."""
+
+    def __init__(self) -> None:
+        self._decided = threading.Lock()
+
+    def give_up(self) -> bool:
+        return self._decided.acquire(blocking=False)
+
+    def commit(self) -> None:
+        if not self._decided.acquire(blocking=False):
+            raise DeadlineExceeded("the run was given up")
+
+    def interrupt(self) -> None:
+        """Is called between a loop's trips."""
+        if self._decided.locked():
+            raise DeadlineExceeded("the run was given up")
+
+
 class Scheduler:
     def __init__(self, engine: Engine, offload: Offload, metrics: Metrics, settings: Settings) -> None:
         self.lanes = {id: Lane(engine, f"lane-{id}", settings.max_batch) for id in engine.devices}
@@ -61,26 +80,22 @@ class Scheduler:
     async def _unless_abandoned(self, run: Run, lane: Lane, disconnected: Callable[[], Awaitable[None]]) -> Result:
         """Gives up at the deadline, or when the client goes, unless the run has begun to change its context."""
         timeout_s = run.timeout_s or self._timeout_s
-        verdict = threading.Lock()  # taken by whichever comes first: the commit, or giving up
-
-        def before_commit() -> None:
-            if not verdict.acquire(blocking=False):
-                raise DeadlineExceeded("the run was given up")
-
-        work = asyncio.ensure_future(self._queued(run, lane, before_commit))
+        fate = _Fate()
+        work = asyncio.ensure_future(self._queued(run, lane, fate))
         gone = asyncio.ensure_future(disconnected())
         try:
             await asyncio.wait((work, gone), timeout=timeout_s, return_when=asyncio.FIRST_COMPLETED)
-            if work.done() or not verdict.acquire(blocking=False):
+            if work.done() or not fate.give_up():
                 return await work
             if gone.done():
                 raise ClientGone("the client closed the connection")
             raise DeadlineExceeded(f"the run did not finish in {timeout_s:g} s")
         finally:
+            fate.give_up()
             work.cancel()
             gone.cancel()
 
-    async def _queued(self, run: Run, lane: Lane, before_commit: Callable[[], None]) -> Result:
+    async def _queued(self, run: Run, lane: Lane, fate: _Fate) -> Result:
         graph = run.served.graph
         check_outputs(graph, run.outputs or (), "/outputs")
         values = run.context.values_for(graph, run.inputs) if run.context else run.inputs
@@ -90,7 +105,7 @@ class Scheduler:
             bound = self._engine.ready(graph, values, run.options)
         batch_key = None if run.context else self._engine.batch_key(graph, run.inputs, run.options)
         estimate_s = bound.estimate_s if bound else inf
-        job = Job(self._alone(run, before_commit), graph, run.inputs, run.options, batch_key, estimate_s)
+        job = Job(partial(self._alone, run, fate), graph, run.inputs, run.options, batch_key, estimate_s)
         queued_at = time.perf_counter()
         lane.submit(job)
         try:
@@ -105,12 +120,19 @@ class Scheduler:
             result.outputs = {name: result.outputs[name] for name in run.outputs if name in result.outputs}
         return result
 
-    def _alone(self, run: Run, before_commit: Callable[[], None]) -> Callable[[], Result]:
+    def _alone(self, run: Run, fate: _Fate) -> Result:
         arguments = (run.served.graph, run.inputs, run.options)
         if run.context is None:
-            return partial(self._engine.run, *arguments, outputs=run.outputs)
-        run_in = partial(self._engine.run_in, keep=run.keep, if_version=run.if_version, before_commit=before_commit)
-        return partial(run_in, run.context, *arguments, outputs=run.outputs)
+            return self._engine.run(*arguments, outputs=run.outputs, interrupt=fate.interrupt)
+        return self._engine.run_in(
+            run.context,
+            *arguments,
+            outputs=run.outputs,
+            keep=run.keep,
+            if_version=run.if_version,
+            before_commit=fate.commit,
+            interrupt=fate.interrupt,
+        )
 
 
 def _charge(stats: Stats, prepared: Stats) -> None:

@@ -110,6 +110,8 @@ class Settings(BaseSettings):
     """Arithmetic operations in one run."""
     compile_s: PositiveFloat = Limits.compile_s
     """Time to import, validate or compile one graph."""
+    compile_bytes: Bytes = Limits.compile_bytes
+    """Memory of one compile worker."""
     memory_bytes: Bytes | None = Limits.memory_bytes
     """All that the engine holds on one device. By default, most of the device's or the container's memory."""
     contexts: PositiveInt = Limits.contexts

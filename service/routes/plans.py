@@ -1,7 +1,7 @@
 """What the engine makes of a graph, and what it can do, with nothing run for the caller."""
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 
 import orjson
 from fastapi import APIRouter
@@ -94,7 +94,8 @@ async def compile_graph(exchange: Current, reference: examples.Reference) -> Rep
     """Runs of exactly these shapes then use kernels that were made for them."""
     request = await read_model(exchange, CompileRequest)
     served = await exchange.service.graphs.find(reference)
-    return json_reply(await _planned(exchange, exchange.service.engine.compile, served, request))
+    make = partial(exchange.service.engine.compile, tune=request.tune)
+    return json_reply(await _planned(exchange, make, served, request))
 
 
 @router.get("/v1/operators", **described("List the operators", replies={200: Operators}))

@@ -57,9 +57,9 @@ async def model_metadata(exchange: Current, model: Model) -> Reply:
 )
 async def model_ready(exchange: Current, model: Model) -> Reply:
     service = exchange.service
-    await service.graphs.find(model)
+    await loaded_model(exchange, model)
     warm = service.warm or model not in service.library.names.fixed
-    ready = warm and service.engine.healthy and not service.library.is_unloaded(model)
+    ready = warm and service.engine.healthy
     return json_reply({"name": model, "ready": ready}, 200 if ready else 503)
 
 

@@ -162,6 +162,17 @@ def test_a_large_onnx_file_goes_through_a_worker_with_its_dead_nodes_checked(ser
     problem(server.http.post("/v1/validate", content=model.SerializeToString()), 422, "invalid_graph")
 
 
+def test_a_long_loop_stops_at_its_deadline(server):
+    body = graph(node("Neg", "v", "w"), outputs=["go", "w"], i=("int64", []), go=("bool", []), v=[1])
+    looping = store(server.http, graph(node("Loop", ["n", None, "x"], body=body), n=("int64", []), x=[1]))
+    for _ in range(20):
+        assert outputs_of(run(server.http, looping, n=1, x=[1]))["y"] == -1
+    request = {"inputs": {"n": 10**7, "x": [1]}, "options": {"timeout_s": 0.3}}
+    problem(server.http.post(f"/v1/graphs/{looping}/run", json=request), 504, "deadline_exceeded")
+    assert outputs_of(run(server.http, looping, n=2, x=[1]))["y"] == 1
+    assert_refused(run(server.http, looping, n=2**62, x=[1]), "run_operations")
+
+
 def test_every_setting_is_documented():
     page = (ROOT / "docs/configuration.md").read_text()
     assert [name for name in Settings.model_fields if f"`{name}`" not in page] == []
