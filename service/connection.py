@@ -26,6 +26,16 @@ class Connection(HttpToolsProtocol):
             self._head_bytes += len(data)
             self._await_head()
 
+    def on_body(self, body: bytes) -> None:
+        """uvicorn copies each piece into a bytearray and out again. A long one that is alone can go as it is."""
+        cycle = self.cycle
+        if len(body) > SHORT and not (cycle.body or cycle.response_complete):
+            cycle.body = body  # type: ignore[assignment]
+            body = b""
+        elif type(cycle.body) is not bytearray:
+            cycle.body = bytearray(cycle.body)
+        super().on_body(body)
+
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
         cycle.__class__ = _Cycle
         super()._start_asgi_task(cycle, app)

@@ -18,6 +18,9 @@ from service.offload import Offload
 from service.served import Served
 from service.settings import Settings
 
+JOINING_RATE = 2e9
+"""Bytes a second, to join inputs into a batch and part its outputs. A run that is quicker than that goes alone."""
+
 
 @dataclass(slots=True)
 class Run:
@@ -103,8 +106,9 @@ class Scheduler:
         if (bound := self._engine.ready(graph, values, run.options)) is None:
             prepared = await self._offload.engine_call(self._engine.prepare, graph, values, run.options)
             bound = self._engine.ready(graph, values, run.options)
-        batch_key = None if run.context else self._engine.batch_key(graph, run.inputs, run.options)
         estimate_s = bound.estimate_s if bound else inf
+        alone = run.context or estimate_s < sum(value.nbytes for value in values.values()) / JOINING_RATE
+        batch_key = None if alone else self._engine.batch_key(graph, run.inputs, run.options)
         job = Job(partial(self._alone, run, fate), graph, run.inputs, run.options, batch_key, estimate_s)
         queued_at = time.perf_counter()
         lane.submit(job)
