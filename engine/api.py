@@ -185,9 +185,16 @@ class Engine:
                 self._runner.run(graph, inputs, options, None, ())
         return stats
 
-    def compile(self, graph: Graph, shapes: Shapes, options: RunOptions = DEFAULTS) -> dict[str, Any]:
-        """Prepares a workload for exactly these shapes, which their runs then use, and returns its plan."""
+    def compile(
+        self, graph: Graph, shapes: Shapes, options: RunOptions = DEFAULTS, *, tune: bool = False
+    ) -> dict[str, Any]:
+        """Prepares a workload for exactly these shapes, which their runs then use, and returns its plan.
+
+        With `tune`, it times other schedules for a GPU's contractions too, which takes some ten compilations.
+        """
         self.warm(graph, shapes, options, exact=True)
+        if tune:
+            self._runner.tune(graph, placeholders(graph, shapes), options)
         return self.plan(graph, shapes, options)
 
     def load(self, plan: Plan, weights: Mapping[str, Array], device: str | None = None) -> Workload:

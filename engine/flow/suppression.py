@@ -33,19 +33,27 @@ def non_max_suppression(
         return selected
     charge(scores.size + boxes.size, 50 * scores.size)
     eligible = np.ones(scores.shape, bool) if score_threshold is None else scores > score_threshold.item()
-    for batch, kind in np.argwhere(eligible.any(axis=2)):
-        candidates = np.flatnonzero(eligible[batch, kind])
-        candidates = candidates[np.argsort(-scores[batch, kind, candidates], kind="stable")]
-        winners = _winners(charge, _corners(boxes[batch, candidates], center_point_box), overlap, most)
-        rows = np.empty((len(winners), 3), np.int64)
-        rows[:, 0], rows[:, 1], rows[:, 2] = batch, kind, candidates[winners]
-        selected.append(rows)
+    for batch in np.flatnonzero(eligible.any(axis=(1, 2))):
+        corners = _corners(boxes[batch], center_point_box)
+        for kind in np.flatnonzero(eligible[batch].any(axis=1)):
+            candidates = _by_score(scores[batch, kind], eligible[batch, kind].nonzero()[0])
+            winners = _winners(charge, corners, candidates, overlap, most)
+            rows = np.empty((len(winners), 3), np.int64)
+            rows[:, 0], rows[:, 1], rows[:, 2] = batch, kind, winners
+            selected.append(rows)
     return [np.concatenate(selected)]
+
+
+def _by_score(scores: Array, candidates: Array) -> Array:
+    """Best first, ties in order and NaN last. Sorting integers that hold both keys is ten times as fast as argsort."""
+    bits = np.fmin(0 - scores.take(candidates), np.inf).view(np.int32)
+    ranks = bits ^ (bits >> 31 & 0x7FFFFFFF)  # negative floats' bits are in reverse order
+    return np.sort(ranks.astype(np.int64) << 32 | candidates) & 0xFFFFFFFF
 
 
 def _corners(boxes: Array, centred: int) -> Array:
     """Five rows: the two low coordinates, the two high ones, and the area."""
-    a, b = boxes.T[:2], boxes.T[2:]
+    a, b = np.ascontiguousarray(boxes.T).reshape(2, 2, -1)
     if centred:
         a, b = a - b / 2, a + b / 2
     corners = np.empty((5, len(boxes)), boxes.dtype)
@@ -58,7 +66,7 @@ def _clashes(a: Array, b: Array, overlap: float) -> Array:
     """Whether each box of `a` overlaps each of `b` by too much."""
     sides = np.minimum(a[2:4, :, None], b[2:4, None])
     sides -= np.maximum(a[:2, :, None], b[:2, None])
-    sides *= sides > 0
+    np.maximum(sides, 0, out=sides)
     shared = sides[0] * sides[1]
     union = a[4, :, None] + b[4]
     union -= shared
@@ -66,14 +74,14 @@ def _clashes(a: Array, b: Array, overlap: float) -> Array:
     return np.asarray(shared > overlap)
 
 
-def _winners(charge: Charge, corners: Array, overlap: float, most: int) -> Array:
-    """The positions that survive, among boxes that are in order of score."""
+def _winners(charge: Charge, corners: Array, candidates: Array, overlap: float, most: int) -> Array:
+    """The candidates that survive. They come best first, and ever more are looked at, only until there are enough."""
     winners = np.zeros(0, np.int64)
     waiting = np.zeros(0, np.int64)  # candidates that no winner suppresses
-    seen, count = 0, corners.shape[1]
+    seen, count = 0, len(candidates)
     while len(winners) < most and (seen < count or len(waiting)):
         if not len(waiting):
-            waiting = np.arange(seen, seen := min(count, max(BLOCK, 2 * seen)))
+            waiting = candidates[seen : (seen := max(BLOCK, 2 * seen))]
             waiting = _clear_of(charge, corners, winners, waiting, overlap)
         block, waiting = waiting[:BLOCK], waiting[BLOCK:]
         charge(_CALL_ELEMENTS + len(block) ** 2)

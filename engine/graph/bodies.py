@@ -21,6 +21,8 @@ class Body:
     constants: Mapping[str, Constant]
     nodes: tuple[Node, ...]
     results: tuple[str, ...]
+    dead: tuple[Node, ...] = ()
+    """Nodes that are only validated."""
 
 
 @dataclass(frozen=True)
@@ -99,7 +101,9 @@ def _loop(node: Node) -> Trips:
     if condition:
         body = replace(body, parameters=body.parameters[1:])
         return Trips(body, counter, _given([condition, *carried]), (None, *outputs), stacking, count, conditional=True)
-    body = Body(body.parameters[2:], {**body.constants, going: constant_of(np.array(True))}, body.nodes, body.results)
+    body = replace(
+        body, parameters=body.parameters[2:], constants={**body.constants, going: constant_of(np.array(True))}
+    )
     return Trips(replace(body, results=body.results[1:]), counter, _given(carried), outputs, stacking, count)
 
 
@@ -236,17 +240,21 @@ def _opened(node: Node, attribute: str, parameters: int) -> Body:
     graph = subgraph.graph
     constants = {renamed(name): constant for name, constant in graph.constants.items()}
     names, results = (tuple(map(renamed, part)) for part in (subgraph.parameters, graph.outputs.values()))
-    return _without_aliases(Body(names, constants, tuple(map(moved, graph.nodes)), results))
+    nodes, dead = (tuple(map(moved, part)) for part in (graph.nodes, graph.dead))
+    return _without_aliases(Body(names, constants, nodes, results, dead))
 
 
 def _without_aliases(body: Body) -> Body:
     """So that a value which is only passed on is not copied."""
     sources: dict[Any, Any] = {}
-    nodes = []
-    for node in body.nodes:
-        inputs = tuple(sources.get(x, x) if isinstance(x, str) else x for x in node.inputs)
-        if is_alias(node):
-            sources[node.outputs[0]] = inputs[0]
-        else:
-            nodes.append(replace(node, inputs=inputs))
-    return replace(body, nodes=tuple(nodes), results=tuple(sources.get(name, name) for name in body.results))
+
+    def kept(nodes: Sequence[Node]) -> Iterator[Node]:
+        for node in nodes:
+            inputs = tuple(sources.get(x, x) if isinstance(x, str) else x for x in node.inputs)
+            if is_alias(node):
+                sources[node.outputs[0]] = inputs[0]
+            else:
+                yield replace(node, inputs=inputs)
+
+    nodes, dead = tuple(kept(body.nodes)), tuple(kept(body.dead))
+    return replace(body, nodes=nodes, dead=dead, results=tuple(sources.get(name, name) for name in body.results))

@@ -98,7 +98,7 @@ class Builder:
         draft = self._draft({str(position): name for position, name in enumerate(results)}, results)
         used = chain(*[node.inputs for node in draft.nodes], results)
         captures = tuple(dict.fromkeys(x for x in used if isinstance(x, str) and x not in self._places))
-        graph = replace(draft, inputs={}, dead=())
+        graph = replace(draft, inputs={})
         if not self.report.problems:
             graph = identified(graph, [*parameters, *captures])
         return Subgraph(graph, tuple(parameters), captures)
@@ -114,20 +114,34 @@ class Builder:
             return f"the value {quoted(name)} is not defined{suggestion(name, written)}"
 
         for node in self._nodes + self._faulty:
-            for position, name in enumerate(node.inputs):
-                if isinstance(name, str) and name not in self._places:
-                    self.report.add(f"{node.title}: {undefined(name)}", _input_pointer(node, position), node.label)
+            missing = {name for name in node.inputs if isinstance(name, str) and name not in self._places}
+            for user, name, pointer in _uses(node, missing) if missing else ():
+                self.report.add(f"{user.title}: {undefined(name)}", pointer, user.label)
         for name, pointer in outputs.items():
             if name not in self._places:
                 self.report.add(undefined(name), pointer)
 
 
+def _uses(node: Node, names: set[str]) -> Iterator[tuple[Node, str, str]]:
+    """Where a node, or anything in its subgraphs, uses these outer values."""
+    subgraphs = {key: value for key, value in node.attributes.items() if isinstance(value, Subgraph)}
+    own = len(node.inputs) - sum(len(subgraph.captures) for subgraph in subgraphs.values())
+    for position, name in enumerate(node.inputs[:own]):
+        if isinstance(name, str) and name in names:
+            yield node, name, _input_pointer(node, position)
+    for key, subgraph in subgraphs.items():
+        captured = names.intersection(subgraph.captures)
+        for inner in subgraph.graph.nodes:
+            yield from _uses(inner, captured)
+        for position, name in subgraph.graph.outputs.items():
+            if name in captured:
+                yield node, name, node.pointer + pointer_to("attributes", key, "outputs", position)
+
+
 def _input_pointer(node: Node, position: int) -> str:
     if node.op == ARGUMENTS and node.attributes:
         return node.pointer + pointer_to("inputs", node.attributes["names"][position])
-    captured = sum(len(value.captures) for value in node.attributes.values() if isinstance(value, Subgraph))
-    written = node.op != CALL and position < len(node.inputs) - captured
-    return f"{node.pointer}/inputs/{position}" if written else node.pointer
+    return node.pointer if node.op == CALL else f"{node.pointer}/inputs/{position}"
 
 
 def wired(inputs: Sequence[Any], attributes: Mapping[str, Any]) -> tuple[Any, ...]:

@@ -60,7 +60,8 @@ class Survey(Walk):
         elif self._has_inputs(node):
             require(not (node.op in SELECTING and node.quantization), "runs on the host, and takes no quantization")
             try:
-                self._define(node, self._call(node), 0)
+                results = self._call(node)
+                self._define(node, self._unclamped(node, results[0]) if node.op == "Slice" else results, 0)
             except (Undecided, NeedsValues, RecursionError):
                 self._pass_over(node)
         else:
@@ -82,6 +83,15 @@ class Survey(Walk):
             if not marks or Known.NUMBERS in marks.values() or not all(map(holds_sizes, map(stored, unknown.values()))):
                 raise
         return self._with_any_sizes(node, operands, unknown)
+
+    def _unclamped(self, node: Node, result: Value) -> list[Value]:
+        """The first 100 of what a run finds are often fewer, though a slice is otherwise taken to be within its axis."""
+        source = self._operands(node)[0]
+        if not isinstance(source, Tensor | Quantized):
+            return [result]
+        pairs = enumerate(zip(stored(source).shape, stored(result).shape))
+        axes = [axis for axis, (size, part) in pairs if part not in (size, 1) and _is_found(size)]
+        return [_opaque(node.outputs[0] or "", result, axes) if axes else result]
 
     def _with_any_sizes(self, node: Node, operands: list[Operand], unknown: Mapping[int, Value]) -> list[Value]:
         """The results, given symbols for the sizes that a run will read. Those may be negative, so no rule is held."""
@@ -132,6 +142,9 @@ class Survey(Walk):
     def _enter(self, body: Body) -> None:
         self._add_constants(body.constants)
         self.visit(body.nodes)
+        cuts, self.cuts = self.cuts, set()  # a node that never runs needs none
+        self.visit(body.dead)
+        self.cuts = cuts
 
     def _fixed(self, name: str) -> Size | float | None:
         """The one element of a value, if it follows from constants and sizes with nothing assumed."""
@@ -250,6 +263,11 @@ def surveyed(graph: Graph, signature: Mapping[str, Shape], nodes: Iterable[Node]
         survey = Survey(graph, signature)
         survey.visit(nodes)
     return survey
+
+
+def _is_found(size: Size) -> bool:
+    """Whether it depends on a symbol that no input's declaration has."""
+    return any(str(symbol).startswith("\0") for symbol in leaves(size))
 
 
 def _replaced(operands: Sequence[Operand], others: Mapping[int, Value]) -> list[Operand]:

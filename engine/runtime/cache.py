@@ -68,7 +68,7 @@ class WorkloadCache:
         entry.used_at = time.monotonic()
         wanted = order.device.id, order.options
         workloads = [variant.workload for variant in entry.variants if (variant.device, variant.options) == wanted]
-        for workload in sorted(workloads, key=lambda workload: generality(workload.plan)):
+        for workload in sorted(reversed(workloads), key=lambda workload: generality(workload.plan)):
             if (sizes := order.sizes_in(workload.plan)) is not None:
                 return workload, sizes
         return None
@@ -90,7 +90,7 @@ class WorkloadCache:
             found = self.find(order)  # a flight may have landed since the last look
             compiled = Compiled(found[0], "memory", 0) if found else compile(order)
             if not found:
-                self._add(order, compiled.workload)
+                self.add(order, compiled.workload)
             return compiled
         except (CompileLimit, WorkerLost) as error:
             mine.set_exception(error)
@@ -100,7 +100,8 @@ class WorkloadCache:
             if not mine.done():
                 mine.set_result(None)
 
-    def _add(self, order: Order, workload: Workload) -> None:
+    def add(self, order: Order, workload: Workload) -> None:
+        """Among workloads that are equally general, the newest serves."""
         with self._lock:
             entry = self.entries.setdefault(order.graph.id, Entry())
             entry.variants = [*entry.variants[1 - MAX_VARIANTS :], Variant(order.device.id, order.options, workload)]

@@ -109,21 +109,28 @@ class Compilation:
         return Compiled(workload, "miss" if builds else source, builds)
 
     def plan(self, order: Order, device: OpenCLDevice) -> tuple[Plan, Source]:
-        settings = msgspec.json.encode([order.options, device.target], order="deterministic")
-        folder = f"plans/{digest(self._version, order.graph.id, settings)}"
-        keys = self._disk.keys_under(folder)
+        folder = self._folder(order, device)
+        keys = self._disk.keys_under(folder)[::-1]  # tuned plans sort last, and win ties
         stored = [plan for key in keys if (plan := self._read(key)) and order.sizes_in(plan) is not None]
         if stored:
             return min(stored, key=generality), "disk"
         plan = self.workers.call(compile_plan, stripped(order.graph), order.example(), order.options, device.target)
         if self._disk.folder and len(keys) < MAX_STORED_VARIANTS:
-            encoded = msgspec.msgpack.encode(plan)
+            encoded = msgspec.json.encode(plan)  # MessagePack has no room for a guard near 2^64
             self._disk.put(f"{folder}/{digest(encoded)}", encoded)
         return plan, "miss"
 
+    def keep_tuned(self, order: Order, device: OpenCLDevice, plan: Plan) -> None:
+        signature = msgspec.json.encode(plan.signature, order="deterministic")
+        self._disk.put(f"{self._folder(order, device)}/tuned-{digest(signature)}", msgspec.json.encode(plan))
+
+    def _folder(self, order: Order, device: OpenCLDevice) -> str:
+        settings = msgspec.json.encode([order.options, device.target], order="deterministic")
+        return f"plans/{digest(self._version, order.graph.id, settings)}"
+
     def _read(self, key: str) -> Plan | None:
         try:
-            return msgspec.msgpack.decode(self._disk.get(key) or b"", type=Plan)
+            return msgspec.json.decode(self._disk.get(key) or b"", type=Plan)
         except msgspec.DecodeError:
             return None
 

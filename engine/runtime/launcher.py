@@ -13,6 +13,7 @@ from engine.runtime.blocks import Lease, Slots
 from engine.runtime.budget import Budget
 from engine.runtime.constants import load_constants
 from engine.runtime.device import DeviceTensor, Value
+from engine.runtime.enqueue import LaunchList
 from engine.runtime.kernels import Kernel, Range, Setter, place_of
 from engine.runtime.memory import STAGE_BYTES, Stage
 from engine.runtime.opencl import OpenCLDevice
@@ -89,6 +90,7 @@ class _Launches(Bound):
         self._schedule = schedule
         self._kernels = kernels
         self._ranges: list[Range] = [kernel.range(choice.groups) for kernel, choice in zip(kernels, schedule.choices)]
+        self._launches = LaunchList(workload.device.queue, self._ranges)
         self._sizes = [argument for kernel in kernels for argument in kernel.size_arguments(sizes)]
         self._has_status = any(buffer.kind == "status" for buffer in plan.buffers)
         self._turn = object()
@@ -139,8 +141,7 @@ class _Launches(Bound):
                 del slots
                 slots = self._take_turn()
             if timings is None:
-                for kernel, items, group_size in self._ranges:
-                    enqueue_nd_range_kernel(queue, kernel, items, group_size)
+                self._launches.enqueue()
             else:
                 self._profile(timings)
 

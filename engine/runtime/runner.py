@@ -20,6 +20,7 @@ from engine.runtime.opencl import OpenCLDevice
 from engine.runtime.options import Result, RunOptions, Stats, StepTime
 from engine.runtime.schedule import Schedule
 from engine.runtime.trees import Interrupt, Run, Tree
+from engine.runtime.tuning import tune
 from engine.runtime.workload import Bound, NotFinite, Timing, Workload
 
 _ESTIMATE_GROWTH = 1.25
@@ -69,6 +70,14 @@ class Runner:
         bound = self._bind(graph, compiled.workload, sizes, inputs, _key(inputs, options, direct))
         compile_ms = 0.0 if compiled.source == "memory" else (perf_counter() - started) * 1e3
         return bound, Stats(compiled.source, bound.device.id, 0, compiled.builds, compile_ms, 0.0, 1)
+
+    def tune(self, graph: Graph, placeholders: Mapping[str, Value], options: RunOptions) -> None:
+        """Replaces the workload for exactly these shapes with a faster one, if the tuner finds one."""
+        order = self._order(graph, placeholders, options, exact=True, by_shape=True)
+        found, device = self.cache.find(order), order.device
+        if found and isinstance(device, OpenCLDevice) and (tuned := tune(self._compilation, order, found[0])):
+            self._compilation.keep_tuned(order, device, tuned.plan)
+            self.cache.add(order, tuned)
 
     def _compile(self, order: Order) -> Compiled:
         return self._compilation.compile(order)

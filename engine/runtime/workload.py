@@ -43,8 +43,8 @@ class Workload(ABC):
             return bound.run(inputs, timings=timings)[0]
 
 
-class Bound(ABC):
-    """A workload for one set of sizes."""
+class Bound:
+    """A workload for one set of sizes. It is no `ABC`, which would slow the `isinstance` in every run."""
 
     def __init__(self, plan: Plan, device: Device, kernels: int, operations: int) -> None:
         self.plan = plan

@@ -22,6 +22,7 @@ def test_types_are_inferred_through_every_kind_of_step():
     assert shapes(choice("c", "y", node("Neg", ["x"], "a"), node("Tile", ["x", [1, 2]], "b"))) == [("rows", None)]
     assert shapes(choice("c", "y", node("Neg", ["x"], "a"), node("ReduceMax", ["x"], "b", keepdims=0))) == [None]
     assert shapes(node("NonZero", ["x"], "t"), node("Transpose", ["t"], "y")) == [(None, 2)]
+    assert shapes(node("Unique", ["x"], "t"), node("Slice", ["t", [0], [100]], "y")) == [(None,)]
     assert shapes(node("Unique", ["x"], list("pqrs"), axis=0)) == [(None, 3), (None,), ("rows",), (None,)]
     assert shapes(node("Unsqueeze", ["n", [0]], "k"), node("TopK", ["x", "k"], ["y", "z"])) == [("rows", None)] * 2
 
@@ -37,6 +38,17 @@ def test_every_problem_inside_subgraphs_is_reported_once_with_its_pointer():
         "/nodes/0/attributes/body/nodes/1/attributes/else_branch/nodes/0",
         "/nodes/0/attributes/body/nodes/1/attributes/then_branch/nodes/0",
     ]
+
+
+def test_unknown_names_and_dead_nodes_inside_subgraphs_have_pointers_too():
+    then = body("", node("Neg", ["xx"], "a"), outputs="a")
+    with pytest.raises(InvalidGraph, match="Neg 'a': the value 'xx' is not defined; did you mean 'x'") as caught:
+        shapes(node("If", ["c"], "y", then_branch=then, else_branch=body("", outputs="b")))
+    pointers = ["/nodes/0/attributes/then_branch/nodes/0/inputs/0", "/nodes/0/attributes/else_branch/outputs/0"]
+    assert [problem.pointer for problem in caught.value.problems] == pointers
+    with pytest.raises(InvalidGraph) as caught:
+        shapes(node("Loop", ["n", True, "x"], "y", body=body("i go v", node("Add", ["v", "i"], "w"), outputs="go v")))
+    assert [problem.pointer for problem in caught.value.problems] == ["/nodes/0/attributes/body/nodes/0"]
 
 
 @pytest.mark.parametrize(

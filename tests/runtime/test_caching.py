@@ -7,7 +7,7 @@ import pytest
 from engine.runtime import compilation
 from engine.runtime.disk import DiskCache
 from engine.runtime.programs import CHUNK_CHARACTERS, chunks
-from tests.runtime.graphs import ones, plus, shifted
+from tests.runtime.graphs import graph, node, ones, plus, shifted
 
 
 def outcome(engine, graph, inputs):
@@ -142,3 +142,14 @@ def test_chunks_are_balanced_and_ignore_order():
     assert [sum(int(name[1]) for name in part) for part in parts] == [18, 18]
     assert chunks({"a": "x", "b": "y"}, 8) == [["a", "b"]]
     assert chunks({}, 8) == []
+
+
+def test_a_plan_whose_guards_pass_64_bits_is_stored(new_engine, tmp_path):
+    g = graph(
+        {"x": ["n"]},
+        node("Slice", ["x", [-1], [-(2**63)], [0], [-1]], "y"),
+        node("Slice", ["y", [-(2**63)], [2]], "z"),
+        outputs="z",
+    )
+    assert new_engine(tmp_path).run(g, ones(3)).outputs["z"].shape == (2,)
+    assert new_engine(tmp_path).run(g, ones(4)).stats.cache == "disk"
