@@ -2,11 +2,11 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import WithJsonSchema
+from pydantic import Field, WithJsonSchema
 
 from schemas.base import Reply, Sent, Size
 
-DTypeName = Literal[
+_CommonType = Literal[
     "bool",
     "int8",
     "int16",
@@ -21,6 +21,8 @@ DTypeName = Literal[
     "float32",
     "float64",
 ]
+_NarrowType = Annotated[str, Field(pattern=r"^(u?int[24]|float[468]e[0-9]m[0-9][a-z]*)$")]
+DTypeName = _CommonType | _NarrowType
 Dimension = Size | str | None
 Values = Annotated[
     Any,

@@ -7,16 +7,23 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResp
 
 SHORT = 64 << 10
 HEAD_BYTES = 1 << 20
+TICK_S = 0.01
 
 
 class Connection(HttpToolsProtocol):
+    """uvicorn would keep a request's head however long it grew, and wait for the rest of it for ever."""
+
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self._head_bytes = 0
-        self._await_head()
+        self._answered_at = self.loop.time()
+        self._close_if_idle()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._watch.cancel()
+        super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
-        """uvicorn would keep a request's head however long it grew, and wait for the rest of it for ever."""
         super().data_received(data)
         if self.cycle is not None and self.cycle.scope is self.scope:
             self._head_bytes = 0
@@ -24,7 +31,6 @@ class Connection(HttpToolsProtocol):
             self.send_400_response("The request's head is too long.")
         else:
             self._head_bytes += len(data)
-            self._await_head()
 
     def on_body(self, body: bytes) -> None:
         """uvicorn copies each piece into a bytearray and out again. A long one that is alone can go as it is."""
@@ -40,9 +46,21 @@ class Connection(HttpToolsProtocol):
         cycle.__class__ = _Cycle
         super()._start_asgi_task(cycle, app)
 
-    def _await_head(self) -> None:
-        if self.cycle is None or self.cycle.response_complete:
-            self.timeout_keep_alive_task = self.loop.call_later(self.timeout_keep_alive, self.transport.close)
+    def on_response_complete(self) -> None:
+        self._answered_at = self.loop.time()
+        if self.pipeline:
+            super().on_response_complete()
+        elif not self.transport.is_closing():
+            self.flow.resume_reading()
+
+    def _close_if_idle(self) -> None:
+        """One timer serves the connection's whole life, in place of one for each request."""
+        busy = self.cycle is not None and not self.cycle.response_complete
+        left = self.timeout_keep_alive - (0 if busy else self.loop.time() - self._answered_at)
+        if left > 0:
+            self._watch = self.loop.call_later(left + TICK_S, self._close_if_idle)
+        else:
+            self.transport.close()
 
 
 class _Cycle(RequestResponseCycle):

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import numpy as np
 from fastapi import Depends, Request
-from starlette.types import Receive, Scope
+from starlette.types import Message, Receive, Scope
 
 from engine.errors import quoted
 from service.codecs.inflate import inflate, inflated_size
@@ -14,6 +14,7 @@ from service.errors import ClientGone, MalformedBody, past_limit
 from service.state import Service
 
 ALIGNMENT = 128
+SHORT = 64 << 10
 
 
 class Exchange:
@@ -71,32 +72,31 @@ class Exchange:
         capacity.bytes -= self._held
 
     async def _begin(self, setting: str) -> tuple[bytes, bool]:
-        declared = int(self.headers.get(b"content-length", 0))
-        self._check_size(declared, setting)
-        self.service.capacity.check(declared, 0)
-        message = await self._receive()
+        """The first piece, and whether more follow. A long body that can't be taken is refused before it is sent."""
+        if (declared := int(self.headers.get(b"content-length", 0))) > SHORT:
+            self._check_size(declared, setting)
+            self.service.capacity.check(declared, 0)
+        return self._held_piece(await self._receive(), setting)
+
+    async def _chunks(self, first: bytes, more: bool, setting: str) -> AsyncIterator[bytes]:
+        yield first
+        while more:
+            chunk, more = self._held_piece(await self._next_message(), setting)
+            yield chunk
+
+    async def _next_message(self) -> Message:
+        try:
+            async with asyncio.timeout(self.service.settings.idle_timeout_s):
+                return await self._receive()
+        except TimeoutError:
+            raise MalformedBody("the body stopped coming (setting FUSEWIRE_IDLE_TIMEOUT_S)") from None
+
+    def _held_piece(self, message: Message, setting: str) -> tuple[bytes, bool]:
         if message["type"] != "http.request":
             raise ClientGone("the client closed the connection")
         chunk = message.get("body", b"")
         self._hold(len(chunk), setting)
         return chunk, message.get("more_body", False)
-
-    async def _chunks(self, first: bytes, more: bool, setting: str) -> AsyncIterator[bytes]:
-        yield first
-        while more:
-            chunk, more = await self._next_chunk()
-            self._hold(len(chunk), setting)
-            yield chunk
-
-    async def _next_chunk(self) -> tuple[bytes, bool]:
-        try:
-            async with asyncio.timeout(self.service.settings.idle_timeout_s):
-                message = await self._receive()
-        except TimeoutError:
-            raise MalformedBody("the body stopped coming (setting FUSEWIRE_IDLE_TIMEOUT_S)") from None
-        if message["type"] != "http.request":
-            raise ClientGone("the client closed the connection")
-        return message.get("body", b""), message.get("more_body", False)
 
     async def _inflated(self, body: bytes, setting: str) -> bytes:
         encoding = self.headers[b"content-encoding"].lower().decode("latin-1")

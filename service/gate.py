@@ -3,6 +3,7 @@
 import re
 import secrets
 from collections.abc import Awaitable, Callable, Mapping
+from functools import lru_cache
 from itertools import count
 from time import perf_counter
 
@@ -20,6 +21,7 @@ from service.state import Service
 
 Endpoint = Callable[..., Awaitable[Reply]]
 
+PATH_LENGTH = 256
 _REQUEST_ID = re.compile(rb"[\w.:=/+-]{1,128}")
 
 
@@ -30,6 +32,7 @@ class Gate:
         self._access = Access(settings)
         self._access_log = settings.access_log
         self._shortcuts = [(compile_path(route)[0].match, route, endpoint) for route, endpoint in shortcuts.items()]
+        self._shortcut_for = lru_cache(1024)(self._match)
         self._id_format = secrets.token_hex(6).encode() + b"-%x"
         self._serial = count()
 
@@ -39,8 +42,9 @@ class Gate:
         started = perf_counter()
         service: Service = scope["app"].state.service
         exchange = Exchange(service, scope, receive)
-        method, path = scope["method"], route_path(scope)
+        method, path = scope["method"], scope["path"]
         if root := scope.get("root_path"):
+            path = route_path(scope)
             scope["path"] = root + path  # mounted files expect the prefix, even where a proxy has stripped it
         request_id = self._request_id(exchange)
         route, status = None, 0
@@ -54,14 +58,12 @@ class Gate:
 
         try:
             exchange.may_store = self._access.check(method, path, exchange.headers)
-            for match, shortcut, endpoint in self._shortcuts if method == "POST" else ():
-                if found := match(path):
-                    route = shortcut
-                    reply = await endpoint(exchange, *found.groups())
-                    reply.raw_headers.append((b"x-request-id", request_id))
-                    status = reply.status_code
-                    await reply(scope, receive, send)
-                    break
+            if method == "POST" and len(path) <= PATH_LENGTH and (shortcut := self._shortcut_for(path)):
+                route, endpoint, arguments = shortcut
+                reply = await endpoint(exchange, *arguments)
+                reply.raw_headers.append((b"x-request-id", request_id))
+                status = reply.status_code
+                await reply(scope, receive, send)
             else:
                 scope["fusewire.exchange"] = exchange
                 await self._app(scope, receive, tagged)
@@ -79,6 +81,12 @@ class Gate:
             if self._access_log:
                 fields = {"method": method, "path": path, "status": status, "ms": round(seconds * 1e3, 3)}
                 log.info("request", request_id=request_id.decode(), **fields)
+
+    def _match(self, path: str) -> tuple[str, Endpoint, tuple[str, ...]] | None:
+        for match, route, endpoint in self._shortcuts:
+            if found := match(path):
+                return route, endpoint, found.groups()
+        return None
 
     def _request_id(self, exchange: Exchange) -> bytes:
         given = exchange.headers.get(b"x-request-id")

@@ -1,7 +1,7 @@
 """Turns what a request holds (JSON text, an ONNX file, an id or a name) into a valid graph."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine, Hashable
+from collections.abc import Awaitable, Callable, Hashable
 from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
@@ -27,7 +27,6 @@ SMALL_JSON = 32 << 10
 THROUGH_PIPE = 4 << 20
 SMALL_HASH = 1 << 20
 
-Read = Callable[[Any], Coroutine[Any, Any, Served]]
 BeforeCall = Callable[[str], Awaitable[None]]
 """Is told of each graph that another calls, before that is looked up."""
 
@@ -46,13 +45,13 @@ class Graphs:
     async def find(self, reference: str) -> Served:
         return self._library.peek(reference) or self._recent.get(reference) or await self._library.get(reference)
 
-    async def recall(self, text: bytes | memoryview, read: Read) -> Served:
-        """Bytes that were seen lately are not read again, and the graph's id stays usable."""
+    async def recall(self, text: bytes | memoryview) -> Served:
+        """As `from_upload`, but bytes that were seen lately are not read again, and the graph's id stays usable."""
         digest = sha256(text).digest() if len(text) <= SMALL_HASH else (await asyncio.to_thread(sha256, text)).digest()
-        key = (read, digest)
+        key = (type(text), digest)
         served: Served | None = self._recent.get(key)
         if served is None or (served.callees and not self._calls_the_same(served)):
-            served = await asyncio.shield(self._reading.get(key) or self._start_reading(key, read(text)))
+            served = await asyncio.shield(self._reading.get(key) or self._start_reading(key, text))
             self._remember(key, served)
         if self._recent.get(served.graph.id) is None:
             self._remember(served.graph.id, served)
@@ -61,6 +60,10 @@ class Graphs:
     def forget(self, graph_id: str) -> bool:
         """Drops a graph that came with a run, and says whether there was one."""
         return self._recent.pop(graph_id, None) is not None
+
+    async def from_upload(self, upload: bytes | memoryview) -> Served:
+        """JSON comes as bytes, and an ONNX file as a view."""
+        return await (self.from_json(upload) if isinstance(upload, bytes) else self.from_onnx(upload))
 
     async def from_json(self, text: bytes, before_call: BeforeCall | None = None) -> Served:
         callees: dict[str, Graph | None] = {}
@@ -127,13 +130,13 @@ class Graphs:
     def _calls_the_same(self, served: Served) -> bool:
         return all(self._library.names.resolve(name) == id for name, id in served.callees.items())
 
-    def _start_reading(self, key: Hashable, reading: Coroutine[Any, Any, Served]) -> asyncio.Task[Served]:
+    def _start_reading(self, key: Hashable, upload: bytes | memoryview) -> asyncio.Task[Served]:
         def finished(task: asyncio.Task[Served]) -> None:
             del self._reading[key]
             if not task.cancelled():
                 task.exception()  # or asyncio logs it when every caller has gone
 
-        task = self._reading[key] = asyncio.create_task(reading)
+        task = self._reading[key] = asyncio.create_task(self.from_upload(upload))
         task.add_done_callback(finished)
         return task
 

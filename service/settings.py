@@ -22,6 +22,7 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from engine.graph.limits import GraphLimits
 from engine.runtime.limits import GIB, MIB, Limits
+from service.codecs.json_in import USUAL_DEPTH
 
 EngineLimits = TypeVar("EngineLimits", Limits, GraphLimits)
 
@@ -94,7 +95,7 @@ class Settings(BaseSettings):
     """A request's body, after inflating."""
     max_json_bytes: Bytes = 256 * MIB
     """The JSON in a request's body, which takes several times its size to parse."""
-    max_json_depth: Annotated[int, Field(ge=8, le=512)] = 128
+    max_json_depth: Annotated[int, Field(ge=8, le=512)] = USUAL_DEPTH
     """Nested lists and objects in JSON."""
     max_reply_values: PositiveInt = 50_000_000
     """Numbers and lists in a reply with nested data. The binary encodings have no such limit."""

@@ -20,6 +20,8 @@ HEADER_BYTES = 1 << 20
 _TYPE_NAMES = {
     "bool": "BOOL",
     "bfloat16": "BF16",
+    "float8e4m3fn": "F8_E4M3",
+    "float8e5m2": "F8_E5M2",
     **{f"int{bits}": f"I{bits}" for bits in (8, 16, 32, 64)},
     **{f"uint{bits}": f"U{bits}" for bits in (8, 16, 32, 64)},
     **{f"float{bits}": f"F{bits}" for bits in (16, 32, 64)},
@@ -63,7 +65,7 @@ def read_safetensors(body: memoryview) -> dict[str, Array]:
     start = safetensors_start(body)
     if start > min(len(body), HEADER_BYTES):
         raise MalformedBody("the body is not safetensors: its header is cut short, or is over 1 MiB")
-    header = parse_plain(bytes(body[8:start]), max_depth=8)
+    header = parse_plain(bytes(body[8:start]))
     if isinstance(header, dict):
         header.pop("__metadata__", None)
     try:
@@ -93,7 +95,8 @@ def write_safetensors(arrays: Mapping[str, Array], metadata: Mapping[str, str]) 
     parts = []
     done = 0
     for name, array in sorted(arrays.items(), key=lambda item: -item[1].itemsize):
-        dtype = _TYPE_NAMES[BY_NUMPY[array.dtype].name]
+        if (dtype := _TYPE_NAMES.get(BY_NUMPY[array.dtype].name)) is None:
+            raise InvalidTensor(f"'{name}' is {BY_NUMPY[array.dtype]}, which safetensors lacks; ask for JSON")
         header[name] = {"dtype": dtype, "shape": array.shape, "data_offsets": (done, done + array.nbytes)}
         parts.append(raw_bytes(array))
         done += array.nbytes

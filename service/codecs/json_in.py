@@ -13,6 +13,9 @@ from engine.errors import FusewireError, quoted
 from service.codecs.number_lists import LONG, MARK, Lifted
 from service.errors import MalformedBody, past_limit
 
+USUAL_DEPTH = 128
+
+_NOT_DATA = ("shape", "scale", "zero_point")
 _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+(?:"|\\?\Z)', re.DOTALL)
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
@@ -46,7 +49,7 @@ def parse_around_graph(body: bytes, max_depth: int) -> Any:
     return document
 
 
-def parse_plain(body: bytes, max_depth: int) -> Any:
+def parse_plain(body: bytes, max_depth: int = USUAL_DEPTH) -> Any:
     return _parse(body, max_depth, _DECODER)
 
 
@@ -86,7 +89,7 @@ def _parse_lifted(lifted: Lifted, text: bytes, max_depth: int, arrays_under: str
             if isinstance(value, str) and value.startswith(MARK):
                 array = lifted.array(value)
                 ranks.append(array.ndim)
-                if arrays_under in (None, key):
+                if arrays_under in (None, key) and key not in _NOT_DATA:
                     members[key] = array
                 else:
                     members[key] = json.loads(lifted.restore(b'"%b"' % value.encode()))

@@ -45,9 +45,7 @@ async def store_graph(exchange: Current, name: NewName = None) -> Reply:
     graphs, library = exchange.service.graphs, exchange.service.library
     if name is not None:
         library.check_name(name)
-    body = await read_upload(exchange)
-    served = await (graphs.from_onnx(body) if isinstance(body, memoryview) else graphs.from_json(body))
-    del body
+    served = await graphs.from_upload(await read_upload(exchange))
     is_new = await graphs.store(served)
     if name is not None:
         await library.point(name, served.graph.id, [])

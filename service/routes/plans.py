@@ -43,7 +43,7 @@ async def validate(exchange: Current) -> Reply:
     graphs = exchange.service.graphs
     body = await read_upload(exchange)
     if isinstance(body, memoryview):
-        served = await graphs.recall(body, graphs.from_onnx)
+        served = await graphs.recall(body)
     else:
         request = checked(ValidateRequest, await parsed(exchange, body, parse_around_graph))
         served = await recalled(exchange, request.graph)
@@ -69,7 +69,7 @@ async def plan(exchange: Current) -> Reply:
         PlanRequest, {} if isinstance(body, memoryview) else await parsed(exchange, body, parse_around_graph)
     )
     if isinstance(body, memoryview):
-        served = await graphs.recall(body, graphs.from_onnx)
+        served = await graphs.recall(body)
     elif (request.graph is None) == (request.graph_id is None):
         raise InvalidRequest(Problem("give either 'graph' or 'graph_id'", "/graph"))
     elif request.graph_id is None:

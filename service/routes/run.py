@@ -78,9 +78,8 @@ async def run_stored(exchange: Current, reference: examples.Reference) -> Reply:
 
 async def recalled(exchange: Exchange, text: Any) -> Served:
     """The graph in a request that `parse_around_graph` read."""
-    graphs = exchange.service.graphs
     with Relocated("", "/graph"):
-        return await graphs.recall(text or b"null", graphs.from_json)
+        return await exchange.service.graphs.recall(text or b"null")
 
 
 async def _inputs(served: Served, request: StoredRunRequest, body_size: int) -> dict[str, Array | Ref]:

@@ -63,7 +63,7 @@ def _scalar(text: str) -> Any:
 
 def _pairs(name: str, text: str) -> dict[str, Any]:
     if text.startswith("{"):
-        return dict(parse_plain(text.encode(), max_depth=1))
+        return dict(parse_plain(text.encode()))
     key, colon, value = text.rpartition(":")
     if not colon:
         raise InvalidRequest(

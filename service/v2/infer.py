@@ -1,6 +1,7 @@
 """Inference, with JSON tensors and Triton's binary ones."""
 
 import asyncio
+from functools import partial
 from math import prod
 from time import perf_counter
 from typing import Any
@@ -53,7 +54,7 @@ router = APIRouter(tags=["Open Inference Protocol"])
 async def infer(exchange: Current, model: Model) -> Reply:
     """The body is JSON, whatever its Content-Type, and binary tensors may follow it."""
     started = perf_counter()
-    text, binary = await _read(exchange)
+    text, binary = await _split(exchange) if HEADER_LENGTH in exchange.headers else (await exchange.body(), NO_BYTES)
     served = await loaded_model(exchange, model)
     try:
         request = checked(InferRequest, await parsed(exchange, text))
@@ -70,9 +71,8 @@ async def infer(exchange: Current, model: Model) -> Reply:
     return add_run_headers(reply, served.graph.id, result, run.queue_ms)
 
 
-async def _read(exchange: Exchange) -> tuple[bytes, memoryview]:
-    if (declared := exchange.headers.get(HEADER_LENGTH)) is None:
-        return await exchange.body(), NO_BYTES
+async def _split(exchange: Exchange) -> tuple[bytes, memoryview]:
+    declared = exchange.headers[HEADER_LENGTH]
     if not declared.isdigit() or len(declared) > 18:
         raise MalformedBody("Inference-Header-Content-Length is not a count of bytes")
     length = int(declared)
@@ -88,7 +88,7 @@ def _inputs(request: InferRequest, binary: memoryview) -> dict[str, Array]:
     for tensor in request.inputs:
         if tensor.name in inputs:
             raise InvalidTensor(f"input {quoted(tensor.name)} is given twice")
-        size = _supported(tensor.parameters).get("binary_data_size")
+        size = _supported(tensor.parameters).get("binary_data_size") if tensor.parameters else None
         if size is None:
             inputs[tensor.name] = _from_json(tensor)
         elif type(size) is not int or size < 0 or tensor.data is not None:
@@ -152,13 +152,8 @@ def _timeout_s(request: InferRequest) -> float | None:
 async def _reply(
     exchange: Exchange, model: str, request: InferRequest, result: Result, as_bytes: dict[str, bool]
 ) -> Reply:
-    def write() -> bytes:
-        outputs = [_output(name, result.outputs[name], binary) for name, binary in as_bytes.items()]
-        document = {"model_name": model, "model_version": VERSION, "outputs": outputs}
-        return orjson.dumps(document if request.id is None else document | {"id": request.id})
-
-    in_json = [result.outputs[name].reshape(-1) for name, binary in as_bytes.items() if not binary]
-    text = await as_text(exchange, in_json, write)
+    in_json = [array.ravel() for name, array in result.outputs.items() if not as_bytes[name]]
+    text = await as_text(exchange, in_json, partial(_reply_json, model, request.id, result.outputs, as_bytes))
     if len(in_json) == len(as_bytes):
         return Reply([text], JSON)
     reply = Reply([text, *[raw_bytes(result.outputs[name]) for name, binary in as_bytes.items() if binary]], RAW)
@@ -166,10 +161,17 @@ async def _reply(
     return reply
 
 
-def _output(name: str, array: Array, binary: bool) -> dict[str, Any]:
-    output: dict[str, Any] = {"name": name, "datatype": DATATYPES[array.dtype], "shape": array.shape}
-    if binary:
-        output["parameters"] = {"binary_data_size": array.nbytes}
-    else:
-        output["data"] = orjson.Fragment(values_json(array.reshape(-1)))
-    return output
+def _reply_json(model: str, id: str | None, arrays: dict[str, Array], as_bytes: dict[str, bool]) -> bytes:
+    outputs = []
+    for name, binary in as_bytes.items():
+        array = arrays[name]
+        if array.dtype not in DATATYPES:
+            raise InvalidTensor(f"output {quoted(name)} is {array.dtype}, which the protocol lacks; use /v1")
+        output: dict[str, Any] = {"name": name, "datatype": DATATYPES[array.dtype], "shape": array.shape}
+        if binary:
+            output["parameters"] = {"binary_data_size": array.nbytes}
+        else:
+            output["data"] = orjson.Fragment(values_json(array.ravel()))
+        outputs.append(output)
+    document = {"model_name": model, "model_version": VERSION, "outputs": outputs}
+    return orjson.dumps(document if id is None else document | {"id": id})

@@ -275,3 +275,20 @@ def test_pipelined_requests_are_answered_in_order(http):
     with socket.create_connection((http.base_url.host, http.base_url.port)) as client:
         client.sendall(request(1) + request(2) + request(3, b"Connection: close\r\n"))
         assert re.findall(rb'"data":\[(\d)', client.makefile("rb").read()) == [b"2", b"4", b"6"]
+
+
+def test_a_long_per_axis_quantization_goes_there_and_back(http):
+    quantization = {"scale": [0.125] * 900, "zero_point": [1] * 900, "axis": 0}
+    document = echo(x=("int8", [900]))
+    document["inputs"]["x"]["quantization"] = quantization
+    tensor = {"dtype": "int8", "shape": [900], "data": [3] * 900, "quantization": quantization}
+    assert run_once(http, document, {"x": tensor}).json()["outputs"] == {"x": tensor}
+
+
+def test_a_type_that_an_encoding_lacks_is_refused(http):
+    graph_id = store(http, graph(node("Cast", ["x"], to="int4"), x=[1]))
+    assert run(http, graph_id, x=[3]).json()["outputs"]["y"]["data"] == [3]
+    binary = {"Accept": "application/x-safetensors"}
+    problem(http.post(f"/v1/graphs/{graph_id}/run", json={"inputs": {"x": [3]}}, headers=binary), 422, "invalid_tensor")
+    tensor = {"name": "x", "datatype": "FP32", "shape": [1], "data": [3]}
+    assert "int4" in http.post(f"/v2/models/{graph_id}/infer", json={"inputs": [tensor]}).json()["error"]
