@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from engine.api import RunOptions
 from engine.errors import InvalidTensor
 from tests.flow.graphs import INT, body, floats, kinds
 from tests.runtime.graphs import graph, node
@@ -96,3 +97,41 @@ def test_a_bad_size_is_refused_in_numbers(run):
         run(g, x=X, s=np.array([5, 6]))
     with pytest.raises(InvalidTensor, match="delta must be above or below 0"):
         run(graph({"k": INT}, node("Range", [0, 5, "k"], "y")), k=np.array(0))
+
+
+@pytest.mark.parametrize(
+    ("op", "operands", "attributes"),
+    [
+        *[("Pad", [4], {"mode": mode}) for mode in ("constant", "edge", "reflect", "wrap")],
+        ("Slice", [2, 2], {}),
+        ("Slice", [2, 2, [0, 1], [-1, 2]], {}),
+        ("Reshape", [3], {}),
+        ("Expand", [3], {}),
+        ("Tile", [2], {}),
+        ("CenterCropPad", [2], {}),
+        ("Resize", [None, None, 2], {"mode": "linear"}),
+        ("Resize", [None, None, 2], {}),
+    ],
+)
+def test_workloads_serve_only_the_values_that_they_are_right_for(engine, op, operands, attributes):
+    """A number among the operands is the length of an input. Its contents mean the same when they are literals."""
+    rng = np.random.default_rng(0)
+    lengths = {f"k{place}": length for place, length in enumerate(operands) if isinstance(length, int)}
+    names = [f"k{place}" if isinstance(x, int) else x for place, x in enumerate(operands)]
+    declared = {name: ("int64", [length]) for name, length in lengths.items()}
+    general = graph({"x": ["m", "n"], **declared}, node(op, ["x", *names], "y", **attributes))
+
+    def outcome(g, inputs):
+        try:
+            y = engine.run(g, inputs, RunOptions(device="reference")).outputs["y"]
+        except InvalidTensor:
+            return "refused"
+        return y.shape, y.round(3).tolist()
+
+    for _ in range(40):
+        m, n = rng.integers(1, 5, 2).tolist()
+        x = {"x": X[: m * n].reshape(m, n)}
+        values = {name: rng.choice([-3, -1, 0, 1, 1, 2, 3, 6, m, n], length) for name, length in lengths.items()}
+        literals = [values[name].tolist() if isinstance(name, str) else name for name in names]
+        fixed = graph({"x": [m, n]}, node(op, ["x", *literals], "y", **attributes))
+        assert outcome(general, x | values) == outcome(fixed, x), (m, n, values)
