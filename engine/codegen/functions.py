@@ -20,7 +20,7 @@ def primitive(op: str, *arguments: Scalar, dtype: DType | None = None) -> Scalar
 
 
 def multiply_add(a: Scalar, b: Scalar, c: Scalar) -> Scalar:
-    return primitive("fma", a, b, c) if a.dtype.is_float else a * b + c
+    return a.call("fma", b, c) if a.dtype.is_float else a * b + c
 
 
 def expand(node: Apply) -> Scalar:
@@ -44,7 +44,7 @@ def expand(node: Apply) -> Scalar:
         case "neg", (x,):
             # Intel's runtime miscompiles a `-x` that lives across a barrier.
             bits = UINT32 if dtype is FLOAT32 else UINT64
-            return x.bitcast(bits).call("xor", 1 << 8 * dtype.itemsize - 1).bitcast(dtype)
+            return where(x.eq(0), x.bitcast(bits).call("xor", 1 << 8 * dtype.itemsize - 1).bitcast(dtype), 0 - x)
         case "floor" | "ceil" | "rint", (x,) if not dtype.is_float:
             return x
         case "shl" | "shr", (x, count):

@@ -35,6 +35,10 @@ from engine.passes.address import Memory
 from engine.plan import Target
 
 
+class Declared(Var):
+    """A variable of the C text. It is never equal to one of a nest's, whatever their names."""
+
+
 class Value(NamedTuple):
     text: str
     depth: int
@@ -127,7 +131,7 @@ class Scope(Source):
             return value if isinstance(value, int) else 0
         text = value if isinstance(value, str) else self.index(value).text
         named = self.name(INDEX, Value(text, self.depth), stem)
-        var = Var(named.text, extent)
+        var = Declared(named.text, extent)
         self.remember(var, named)
         return var
 
@@ -142,7 +146,7 @@ class Scope(Source):
         advance = f"{name}++" if step == 1 else f"{name} += {self.index(step).text}"
         header = f"for ({INDEX} {name} = {self.index(start).text}; {name} < {self.named(stop).text}; {advance})"
         with self.block(*([f"#pragma {pragma}"] if pragma else []), header):
-            var = Var(name, bounds(stop)[1] if extent is None else extent)
+            var = Declared(name, bounds(stop)[1] if extent is None else extent)
             self.remember(var, Value(name, self.depth))
             yield var
 

@@ -39,6 +39,11 @@ def _power(a: Array, b: Array) -> Array:
     return np.where((b < 0) & (a != 1) & (a != -1), 0, np.power(a, np.where(b < 0, b & 1, b)))
 
 
+def _multiply_add(a: Array, b: Array, c: Array) -> Array:
+    """For floats. Kernels round it once."""
+    return np.asarray(a.astype(np.float64) * b + c)
+
+
 def _erf(x: Array) -> Array:
     return np.asarray(np.frompyfunc(math.erf, 1, 1)(x), x.dtype)
 
@@ -56,6 +61,7 @@ FUNCTIONS = {
     "add": Function(np.add),
     "sub": Function(np.subtract),
     "mul": Function(np.multiply),
+    "fma": Function(_multiply_add),
     "div": Function(_divide, 4),
     "rem": Function(_remainder, 24),
     "pow": Function(_power, 48),

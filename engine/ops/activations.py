@@ -4,7 +4,7 @@ import math
 from typing import TypeVar
 
 from engine.dtypes import FLOAT64
-from engine.ir.scalar import Scalar, where
+from engine.ir.scalar import Scalar, const, where
 from engine.ir.tensor import Tensor, elementwise
 from engine.ops.operands import as_real, broadcast_to, one_element
 from engine.ops.registry import operator
@@ -107,10 +107,10 @@ def gelu(x: Tensor, *, approximate: str) -> Tensor:
 
 def _normal_distribution(x: Scalar) -> Scalar:
     """The cumulative one, from its tail: in float32, `1 + erf` has lost half its digits by -4."""
-    exponent = abs(x) * _LOG_TAIL[0]
+    slope = const(_LOG_TAIL[0], x.dtype)
     for coefficient in _LOG_TAIL[1:]:
-        exponent = (exponent + coefficient) * abs(x)
-    tail = 0.5 * exponent.call("exp")
+        slope = slope.call("fma", abs(x), coefficient)
+    tail = 0.5 * (slope * abs(x)).call("exp")
     return where(x < 0, tail, 1 - tail)
 
 

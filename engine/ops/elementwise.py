@@ -11,7 +11,7 @@ from engine.ops.registry import Moved, operator
 from engine.ops.rules import require_choice
 
 _UNARY = {
-    **{name: name.lower() for name in ("Abs", "Neg", "Floor", "Ceil", "Sqrt", "Exp", "Expm1", "Log", "Log1p")},
+    **{name: name.lower() for name in ("Abs", "Neg", "Floor", "Ceil", "Sqrt", "Exp", "Expm1", "Log1p")},
     **{name: name.lower() for name in ("Sin", "Cos", "Tan", "Asin", "Acos", "Atan")},
     **{name: name.lower() for name in ("Sinh", "Cosh", "Tanh", "Asinh", "Acosh", "Atanh")},
     "Round": "rint",

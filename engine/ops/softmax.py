@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from engine.ir.tensor import Tensor, tabulate
+from engine.ops.logarithm import log
 from engine.ops.reductions import arg_extreme, greatest, summed
 from engine.ops.registry import normal_axis, operator
 from engine.ops.shapes import flatten
@@ -19,10 +20,7 @@ def softmax(x: Tensor, *, axis: int) -> Tensor:
 def log_softmax(x: Tensor, *, axis: int) -> Tensor:
     axes = [normal_axis(axis, x.rank)]
     shifted = x - greatest(x, axes)
-    # The greatest element adds exactly 1 to the sum. Leaving it out keeps the digits of a log probability near 0.
-    peaks = shifted.eq(0)
-    rest = summed(peaks.where(0, shifted.call("exp")), axes) + (summed(peaks.cast(shifted.dtype), axes) - 1)
-    return shifted - rest.call("log1p")
+    return shifted - log(summed(shifted.call("exp"), axes))
 
 
 @operator("Hardmax", since=13)

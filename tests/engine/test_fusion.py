@@ -160,3 +160,10 @@ def test_scratch_is_reused_down_a_long_chain(engine):
     nodes = [node("MatMul", [f"x{depth}", "w"], f"x{depth + 1}") for depth in range(12)]
     subject = graph({"x0": [2048, 512]}, *nodes, outputs=["x12"], w=random(512, 512))
     assert engine.plan(subject, {"x0": (2048, 512)}, RunOptions())["scratch_bytes"] == 2 * 2048 * 512 * 4
+
+
+def test_a_kernel_writes_a_value_and_its_broadcast(each_engine):
+    """Its loops have equal extents, so that nothing but their identity tells them apart."""
+    nodes = [node("Exp", ["x"], "e"), node("Unsqueeze", ["e", [1]], "u"), node("Expand", ["u", [2, 1]], "y")]
+    turned = [node("Transpose", ["z"], "x"), *nodes]
+    run(each_engine, graph({"z": [2, 67]}, *turned, outputs=["e", "y"]), z=random(2, 67))
