@@ -18,6 +18,8 @@ class Target(Struct, frozen=True):
     max_group_size: int
     features: frozenset[str] = frozenset()
     """Its OpenCL extensions, and what its vendor's own instructions were seen to support."""
+    cache_bytes: int = 1 << 20
+    """A CPU core's second-level cache."""
 
 
 class Options(Struct, frozen=True):

@@ -5,7 +5,7 @@ from itertools import product as combinations
 
 from engine.dtypes import BOOL, INT32, INT64
 from engine.ir.guards import holds, pin, same
-from engine.ir.index import Index, Size, Symbol, total
+from engine.ir.index import Index, Size
 from engine.ir.rewrite import Rewriter, binding
 from engine.ir.scalar import Apply, Const, Load, Position, Reduction, Scalar, Test, apply, const, scalar
 from engine.ir.tensor import Computed, Indices, Input, Table, Tensor, in_order
@@ -80,7 +80,6 @@ class KnownValues:
             elif (size := _as_size(value)) is not None:
                 values.append(size)
             else:
-                pin(total(leaf for leaf in value.leaves if isinstance(leaf, Symbol)))
                 raise NeedsValues([tensor])
         return values
 

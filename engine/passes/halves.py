@@ -29,7 +29,7 @@ def store_halves(kernels: list[Fused], program: Program) -> list[Fused]:
             fixed.update(work.operands)
         elif operands := _operands(work):
             wanted.update(operands, written(work))
-    halved = {
+    halved: dict[Tensor, Tensor] = {
         x: Halved(x.shape, FLOAT16, x.body) for x in wanted - fixed if isinstance(x, Computed) and x.dtype is FLOAT32
     }
     narrow = Rewriter(load=lambda tensor, index: halved.get(tensor, tensor)[index])

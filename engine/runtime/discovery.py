@@ -48,6 +48,7 @@ def target_of(device: cl.Device) -> Target:
         local_bytes=device.local_mem_size,
         max_group_size=device.max_work_group_size,
         features=frozenset(device.extensions.split()) | _cpu_instructions(device),
+        cache_bytes=host.cache_bytes(),
     )
 
 

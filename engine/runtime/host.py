@@ -21,6 +21,12 @@ def memory_bytes() -> int:
     return min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *(limit for (limit,) in limits)])
 
 
+def cache_bytes() -> int:
+    """A core's second-level cache, or a common size where the system doesn't say."""
+    kibibytes = _read(Path("/sys/devices/system/cpu/cpu0/cache/index2/size")).strip().removesuffix("K")
+    return 1024 * int(kibibytes or 1024)
+
+
 def private_bytes(pid: int) -> int:
     """What a process has in memory, apart from files that it maps. It is 0 where the system doesn't say."""
     pages = _read(Path(f"/proc/{pid}/statm")).split()

@@ -73,7 +73,7 @@ class _Contraction:
         self._depth = _depth(product)
         is_packed = _is_constant(product.right)
         self._packs = not is_packed and is_worth_packing(product, tile)
-        self._prefetches = is_packed and streams(product)
+        self._prefetches = is_packed and streams(product, target)
         self.zeros: dict[Memory, None] = {}
         """What a row in the padding reads instead of its operand."""
 
@@ -82,7 +82,7 @@ class _Contraction:
         product, tile, printer = self._product, self._tile, self._printer
         height = trips(product.rows)
         tiles, panels = ceil_div(height, tile.rows), ceil_div(trips(product.columns), tile.columns)
-        is_blocked = self._packs or streams(product)
+        is_blocked = self._packs or streams(product, printer.target)
         blocks = block_count(tiles, tile, product, printer.target) if is_blocked else tiles
         block = ceil_div(tiles, blocks) if is_blocked else 1
         shape = [trips(product.batch), blocks, panels, block]

@@ -19,8 +19,6 @@ _COLLISION_CYCLES = 20
 _SHALLOW = 64
 _MAX_ROWS = 12
 """Each row has a pointer, which needs an integer register."""
-CACHED_BYTES = 640 * 1024
-"""What may stay in a core's second-level cache while other data streams through."""
 _LEFT_BYTES = 4 << 20
 """How much of the left operand is read again for each panel, from the last-level cache."""
 _UNPACKED_BYTES = 32 * 1024
@@ -82,13 +80,18 @@ def _waste(extent: Size, step: int) -> float:
     return sum(math.ceil(size / step) * step / size for size in sizes) / len(sizes)
 
 
+def cached_bytes(target: Target) -> int:
+    """What may stay in a core's second-level cache while other data streams through."""
+    return target.cache_bytes * 5 // 8
+
+
 def _bytes_of_right(product: Product) -> int:
     return estimate(trips(product.depth + product.columns)) * product.right.dtype.itemsize
 
 
-def streams(product: Product) -> bool:
+def streams(product: Product, target: Target) -> bool:
     """Whether the right operand is too large to stay in a core's cache while the left one passes by."""
-    return _bytes_of_right(product) > CACHED_BYTES // 4
+    return _bytes_of_right(product) > cached_bytes(target) // 4
 
 
 def is_worth_packing(product: Product, tile: Tile) -> bool:

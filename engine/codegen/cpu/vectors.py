@@ -73,8 +73,10 @@ class Vectors:
     def unrolled(self, times: int) -> Vectors:
         """Takes up to `times` vectors a step, where that leaves no long tail."""
         vectors = ceil_div(self.length, self.width)
-        if self.unroll > 1 or not isinstance(vectors, int):
+        if self.unroll > 1:
             return self
+        if not isinstance(vectors, int):
+            return replace(self, unroll=min(times, 4))
         even = [n for n in range(2, times + 1) if vectors % n == 0]
         return replace(self, unroll=times if vectors > 4 * times else max(even, default=1))
 

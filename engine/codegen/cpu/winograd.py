@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from engine.codegen.cpu.convolution import Convolution
 from engine.codegen.cpu.registers import Prefetcher, accumulators, spill
 from engine.codegen.cpu.rows import rows
-from engine.codegen.cpu.tiles import CACHED_BYTES, Tile, choose_tile
+from engine.codegen.cpu.tiles import Tile, cached_bytes, choose_tile
 from engine.codegen.cpu.transforms import Transform
 from engine.codegen.cpu.work import own_units
 from engine.codegen.functions import multiply_add
@@ -106,9 +106,9 @@ class _Winograd:
 
     def _most_tiles(self) -> int:
         """A block's patches stay in the cache, beside the weights if those fit too."""
-        weights = 4 * estimate(self._weights.size)
-        room = CACHED_BYTES // 4 if weights <= CACHED_BYTES else CACHED_BYTES
-        patches = max(16 * (weights > CACHED_BYTES), room // (4 * (self._input_stride + self._output_stride)))
+        weights, cached = 4 * estimate(self._weights.size), cached_bytes(self._printer.target)
+        room = cached // 4 if weights <= cached else cached
+        patches = max(16 * (weights > cached), room // (4 * (self._input_stride + self._output_stride)))
         return -(-patches // self._tile.rows) or 1
 
     def _place(self, patch: Index) -> dict[Var, Index]:
