@@ -97,7 +97,7 @@ class _Setup:
         for set_argument, position, value in kernel.size_arguments({}):
             set_argument(position, value)
         cl.enqueue_nd_range_kernel(device.queue, *kernel.range(choice.groups))
-        if not device.memory.shared:
+        if status.is_copied:
             device.memory.pull(status.buffer, status.words).wait()
         device.queue.finish()
         status.check()

@@ -8,11 +8,11 @@ import ctypes
 from collections.abc import Sequence
 
 import pyopencl as cl
-from pyopencl import _cl
 
+from engine.runtime.host_buffers import OPENCL
 from engine.runtime.kernels import Range
 
-_enqueue = ctypes.PyDLL(_cl.__file__).clEnqueueNDRangeKernel
+_enqueue = OPENCL.clEnqueueNDRangeKernel
 
 
 class LaunchList:

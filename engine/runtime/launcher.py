@@ -159,7 +159,7 @@ class _Launches(Bound):
                     small.append(name)
                     if not shared:
                         held.append(memory.pull(port.buffer, port.data))
-            if self._has_status and not shared:
+            if self._has_status and status.is_copied:
                 held.append(memory.pull(status.buffer, status.words))
             queue.finish()
             if status.flags[0]:

@@ -16,6 +16,7 @@ from engine.runtime import host
 from engine.runtime.blocks import Block
 from engine.runtime.device import Device, DeviceTensor, Value
 from engine.runtime.discovery import context_of, is_cpu
+from engine.runtime.host_buffers import host_stage
 from engine.runtime.ledger import Ledger
 from engine.runtime.memory import Memory, SeparateMemory, SharedMemory
 from engine.runtime.probe import probed
@@ -118,7 +119,10 @@ class Status:
 
     def __init__(self, memory: Memory) -> None:
         self._memory = memory
-        self._stage = memory.new_stage()
+        nearby = None if memory.shared else host_stage(memory.queue)
+        self._stage = nearby or memory.new_stage()
+        self.is_copied = not (memory.shared or nearby)
+        """Whether the host has to fetch the words to see them."""
         self.buffer = self._stage.buffer
         self.words = self._stage.host[:8].view(np.int32)
         self.flags = self.words.data.cast("B").cast("q")
@@ -126,7 +130,8 @@ class Status:
         self.clear()
 
     def clear(self) -> None:
-        self._memory.push(self.buffer, np.zeros_like(self.words)).wait()
+        if self.is_copied:
+            self._memory.push(self.buffer, np.zeros_like(self.words)).wait()
         self.words[:] = 0
 
     def check(self) -> None:

@@ -12,8 +12,8 @@ from engine.codegen.gpu.primitives import DORMANT
 
 
 def build(context: cl.Context, source: str, options: list[str]) -> cl.Program:
-    program = cl.Program(context, source).build(options)
-    if DORMANT not in source:
-        return program
-    text = re.sub(rb"\.target sm_90\b", b".target sm_90a", program.binaries[0]).replace(DORMANT.encode(), b"")
-    return cl.Program(context, context.devices, [text]).build(options)
+    program: cl.Program = cl.Program(context, source).build(options)
+    if DORMANT in source:
+        text = re.sub(rb"\.target sm_90\b", b".target sm_90a", program.binaries[0]).replace(DORMANT.encode(), b"")
+        program = cl.Program(context, context.devices, [text]).build(options)
+    return program

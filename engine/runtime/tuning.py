@@ -39,7 +39,7 @@ class _Trial:
 
 def tune(compilation: Compilation, order: Order, untuned: Workload) -> Workload | None:
     """A workload that was measured to be faster, if there is one."""
-    if order.device.kind == "reference" or not any(map(_PROBLEM.match, untuned.plan.kernels)):
+    if not any(map(_PROBLEM.match, untuned.plan.kernels)):
         return None
     inputs = {name: order.device.upload(_drawn(like)) for name, like in order.inputs.items()}
 
@@ -54,7 +54,7 @@ def tune(compilation: Compilation, order: Order, untuned: Workload) -> Workload 
         first = tried(untuned)
         picks: dict[str, int] = {}
         best = {problem: _WORTH_CHANGING for problem, _ in first.times}
-        for rank in range(1, _TRIALS):
+        for rank in range(_TRIALS):
             trial = tried(compiled({"": rank}))
             for problem in best if _agrees(trial, first, order) else ():
                 if (ratio := _time_ratio(trial, first, problem)) < best[problem]:

@@ -8,13 +8,15 @@ import numpy as np
 
 from engine.api import RunOptions
 from engine.codegen.gpu import core_schedules, tile_schedules
+from engine.codegen.gpu.core_schedules import CoreTile
 from engine.codegen.gpu.features import EMULATED, WIDE_MATRICES
 from engine.graph.parse import parse_graph
 from engine.plan import Target
 from tests.runtime.graphs import node
 
 PORTABLE = Target("gpu", cores=2, vector_bytes=16, local_bytes=48 * 1024, max_group_size=256)
-TWINS = Target("gpu", 2, 16, 200 * 1024, 512, frozenset([EMULATED, WIDE_MATRICES]))
+TWINS = Target("gpu", 2, 16, 225 * 1024, 512, frozenset([EMULATED, WIDE_MATRICES]))
+NARROW, WIDE = CoreTile(32, 16, 2, 1, 2, 2), CoreTile(64, 16, 4, 1, 1, 3, is_wide=True)
 TOLERANCES = {"float32": 3e-6, "tf32": 1e-3, "float16": 2e-3}
 HALF, BRAIN = np.float16, ml_dtypes.bfloat16
 
@@ -119,6 +121,8 @@ ROWS = {
     "broadcast": one("Add", random(9, 7), random(1, 7)),
     "transpose": one("Transpose", random(2, 37, 68), perm=[0, 2, 1]),
     "transpose in vectors": one("Transpose", random(68, 37)),
+    "interleaved channels": one("Transpose", random(2, 16, 3, dtype=np.uint8), perm=[0, 2, 1], tolerance=0),
+    "every other": one("Slice", random(3, 32), [1], [32], [1], [2]),
     "short rows": one("Softmax", random(37, 12)),
     "rows in registers": one("LayerNormalization", random(5, 384), random(384)),
     "rows of a few": one("Softmax", random(3, 101), open_axes=2),
@@ -149,7 +153,9 @@ CORE_PRODUCTS = PRODUCTS | {
 }
 ATTENTIONS = {
     "ragged": attention(19, 70, 20, heads=(1, 1)),
-    "causal, in groups": attention(70, 70, 8, heads=(2, 1), causal=1),
+    "causal, in groups": attention(150, 150, 8, heads=(2, 1), causal=1),
+    "two warps a query": attention(100, 130, 8, heads=(1, 1)),
+    "a padding mask": attention(3, 9, 8, mask=random(1, 9)),
     "a row with no key": attention(3, 9, 40, heads=(1, 1), mask=np.arange(27).reshape(3, 9) > 12),
     "tf32": attention(5, 9, 8, heads=(1, 1), precision="tf32"),
     "rounded to float16": attention(17, 66, 32, heads=(1, 1), precision="float16"),

@@ -2,12 +2,10 @@
 
 import pytest
 
-from engine.codegen.gpu.core_schedules import CORE_TILES, CoreTile
+from engine.codegen.gpu.core_schedules import CORE_TILES
 from engine.codegen.gpu.features import EMULATED, WIDE_MATRICES
 from engine.codegen.gpu.tile_schedules import TILES
-from tests.gpu.cases import ATTENTIONS, CORE_PRODUCTS, PORTABLE, PORTABLE_PRODUCTS, ROWS, matmul
-
-NARROW, WIDE = CoreTile(32, 16, 2, 1, 2, 2), CoreTile(64, 16, 4, 1, 1, 3, is_wide=True)
+from tests.gpu.cases import ATTENTIONS, CORE_PRODUCTS, NARROW, PORTABLE, PORTABLE_PRODUCTS, ROWS, WIDE, matmul
 
 
 def require_tile(engine, tile):

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from engine.codegen.gpu.epilogue import results_bytes
 from engine.codegen.gpu.features import WARP
 from engine.codegen.gpu.formats import LINE_BYTES, Format
-from engine.codegen.gpu.size_classes import Classes
+from engine.codegen.gpu.size_classes import Classes, reachable
 from engine.ir.guards import estimate
-from engine.ir.index import ceil_div, maximum
+from engine.ir.index import Size, ceil_div, maximum
 from engine.passes.attention import Attention
 from engine.passes.nest import trips
 from engine.plan import Target
@@ -16,8 +16,8 @@ from engine.plan import Target
 KEY_TERMS = 4
 """The most parts of the score that are computed once for each key."""
 _WIDEST = 128
-_MANY = (64, 64, 1)
-_FEW = (16, 128, 4)
+_FEW, _SOME, _MANY = (16, 128, 4), (64, 128, 2), (64, 64, 1)
+"""Queries, keys and slices."""
 
 
 @dataclass(frozen=True)
@@ -47,15 +47,17 @@ def attention_schedules(view: Attention, format: Format, target: Target) -> Clas
     length, depth = estimate(trips(view.columns)), estimate(trips(view.product.axes)) if view.product else 0
     columns = 8 * math.ceil(length / math.ceil(length / _WIDEST) / 8)
 
-    def fitting(*shapes: tuple[int, int, int]) -> AttentionTile:
-        tiles = [AttentionTile(rows, keys, columns, depth, slices) for rows, keys, slices in shapes]
+    def fitting(shape: tuple[int, int, int]) -> AttentionTile:
+        tiles = [AttentionTile(*shape[:2], columns, depth, shape[2])]
         tiles += [AttentionTile(64, 32, columns, depth), AttentionTile(16, 32, min(columns, 32), depth)]
         return next(
             x for x in tiles if x.local_bytes(format) <= target.local_bytes and x.threads <= target.max_group_size
         )
 
-    few, many = fitting(_FEW), fitting(_MANY)
-    room = maximum(2 * target.cores - trips(view.batch) * ceil_div(trips(view.rows), 16), 16 - trips(view.rows))
-    if few == many or isinstance(room >= 0, bool):
-        return [(0, few if (room >= 0) is True else many)]
-    return [(room, few), (0, many)]
+    def room(rows: int) -> Size:
+        """Whether groups of this many queries are too few to fill the device."""
+        return 2 * target.cores - trips(view.batch) * ceil_div(trips(view.rows), rows)
+
+    few, some, many = map(fitting, (_FEW, _SOME, _MANY))
+    classes = [(maximum(room(few.rows), few.rows - trips(view.rows)), few), (room(some.rows), some)]
+    return reachable([*[(when, tile) for when, tile in classes if tile != many], (0, many)])

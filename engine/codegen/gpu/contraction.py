@@ -5,15 +5,15 @@ from dataclasses import replace
 from functools import partial
 
 from engine.codegen.gpu.constants import packed_rows
-from engine.codegen.gpu.core_schedules import CoreTile, core_cycles, core_tiles
+from engine.codegen.gpu.core_schedules import CoreTile, core_tiles, core_time
 from engine.codegen.gpu.cores import CoreContraction
 from engine.codegen.gpu.divisions import without_divisions
 from engine.codegen.gpu.formats import TF32, Format, format_for, has_tensor_cores
 from engine.codegen.gpu.matrices import Matrices, Operand
 from engine.codegen.gpu.rows import rows
-from engine.codegen.gpu.size_classes import Classes, T, fastest, stage_of
+from engine.codegen.gpu.size_classes import Classes, Sample, T, fastest, stage_of
 from engine.codegen.gpu.staging import is_copied_in_chunks
-from engine.codegen.gpu.tile_schedules import tile_cycles, tiles
+from engine.codegen.gpu.tile_schedules import tile_time, tiles
 from engine.codegen.gpu.tiles import TiledContraction
 from engine.codegen.gpu.wide_cores import WideContraction
 from engine.codegen.packing import in_panels
@@ -27,7 +27,6 @@ from engine.passes.nest import Nest, Store, trips
 from engine.plan import Options, Target
 
 _PANEL = 32
-_MANY_RESULTS = 1 << 23
 _SHALLOW = 16
 _WORTH_PACKING_ROWS = 512
 
@@ -42,7 +41,7 @@ def contraction(nest: Nest, target: Target, options: Options) -> list[Stage]:
     if not matrices.rows:
         return packed_rows(replace(nest, columns=()), target)
     right, packing = _in_panels(matrices.right, target)
-    classes = _classes(matrices, options, tiles(matrices, target), partial(tile_cycles, matrices, target))
+    classes = _classes(matrices, options, tiles(matrices, target), partial(tile_time, target))
     return [*packing, _stage(matrices, classes, lambda tile: TiledContraction(matrices, right, tile, target).write())]
 
 
@@ -68,16 +67,17 @@ def _on_cores(
         return skeleton(matrices, left, right, format, tile, target).write()
 
     usable = [x for x in core_tiles(matrices, format, target) if not x.is_wide or is_copied_in_chunks(right, format)]
-    classes = _classes(matrices, options, usable, partial(core_cycles, matrices, format, target))
+    classes = _classes(matrices, options, usable, partial(core_time, format, target))
     return [*packing, _stage(matrices, classes, write)]
 
 
-def _classes(matrices: Matrices, options: Options, usable: list[T], cycles: Callable[[T, int], float]) -> Classes[T]:
+def _classes(matrices: Matrices, options: Options, usable: list[T], time: Callable[[T, Sample], float]) -> Classes[T]:
     """The schedule that the tuner asks for, by its rank, or else those that should be fastest."""
     picks = dict(options.picks)
     if (rank := picks.get(matrices.problem, picks.get(""))) is not None:
-        return [(0, sorted(usable, key=lambda schedule: cycles(schedule, 1))[rank % len(usable)])]
-    return fastest(usable, product(matrices.shape[:3]), _MANY_RESULTS, cycles)
+        shape = tuple(max(1, estimate(size)) for size in matrices.shape)
+        return [(0, sorted(usable, key=lambda schedule: time(schedule, shape))[rank % len(usable)])]
+    return fastest(usable, matrices.shape, time)
 
 
 def _stage(matrices: Matrices, classes: Classes[T], write: Callable[[T], Routine]) -> Stage:

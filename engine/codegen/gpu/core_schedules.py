@@ -7,7 +7,7 @@ from engine.codegen.gpu.epilogue import results_bytes
 from engine.codegen.gpu.features import EMULATED, WARP, WIDE_MATRICES
 from engine.codegen.gpu.formats import LINE_BYTES, Format
 from engine.codegen.gpu.matrices import Matrices
-from engine.ir.guards import estimate
+from engine.codegen.gpu.size_classes import Sample
 from engine.plan import Target
 
 
@@ -27,6 +27,11 @@ class CoreTile:
     def threads(self) -> int:
         return self.down * self.across * self.slices * WARP
 
+    @property
+    def sums(self) -> int:
+        """Of one thread."""
+        return self.rows * self.columns * self.slices // self.threads
+
     def staged_bytes(self, format: Format) -> int:
         remainders = 2 * self.columns * (self.is_wide and format.is_split)
         return (self.stages * (self.rows + self.columns) + remainders) * self.slices * LINE_BYTES
@@ -40,35 +45,49 @@ def _wide(rows: int, columns: int, stages: int, slices: int = 1) -> CoreTile:
 
 
 CORE_TILES = (
-    CoreTile(16, 8, 1, 1, 8, 4),
+    CoreTile(16, 16, 1, 1, 4, 4),
     CoreTile(16, 16, 1, 1, 8, 4),
     CoreTile(16, 32, 1, 1, 8, 3),
-    CoreTile(32, 16, 1, 1, 8, 4),
-    CoreTile(16, 16, 1, 1, 4, 4),
-    CoreTile(32, 16, 2, 1, 4, 4),
     CoreTile(32, 32, 2, 1, 4, 3),
-    CoreTile(32, 32, 2, 2, 2, 4),
     CoreTile(32, 32, 2, 2, 1, 4),
     CoreTile(64, 32, 2, 1, 4, 3),
-    CoreTile(64, 32, 4, 1, 2, 4),
-    CoreTile(64, 64, 2, 2, 2, 3),
     CoreTile(64, 64, 2, 2, 1, 3),
-    CoreTile(128, 32, 4, 1, 1, 3),
     CoreTile(128, 64, 4, 1, 1, 3),
-    CoreTile(128, 128, 4, 2, 1, 3),
-    _wide(64, 16, 4, slices=4),
+    _wide(64, 32, 5),
     _wide(64, 32, 4, slices=2),
-    _wide(64, 64, 4, slices=2),
+    _wide(64, 32, 3, slices=4),
     _wide(64, 64, 3),
+    _wide(64, 64, 5),
+    _wide(64, 64, 4, slices=2),
     _wide(64, 128, 3),
-    _wide(128, 64, 3),
+    _wide(64, 128, 4),
+    _wide(128, 64, 4),
     _wide(128, 96, 3),
     _wide(128, 128, 3),
-    _wide(128, 128, 5),
     _wide(192, 128, 4),
-    _wide(256, 128, 4),
-    _wide(128, 256, 4),
 )
+
+
+@dataclass(frozen=True)
+class _Costs:
+    """In nanoseconds, fitted to the layers of a few models on an H200. Only their proportions matter."""
+
+    start: float
+    step: float
+    memory: float
+    """The wait for a fetch, which the stages in flight share."""
+    each_sum: float
+    """The wait for `wgmma`, for each of a thread's sums."""
+    product: float
+    wide_product: float
+    """One line's worth, for one result."""
+    line: float
+    result: float
+
+
+_SPLIT_COSTS = _Costs(0, 285, 170, 3.3, 0.072, 0.037, 1.26, 0.12)
+_PLAIN_COSTS = _Costs(300, 0, 490, 0, 0.021, 0.008, 1.05, 0.075)
+_LAUNCH = 4000
 
 
 def core_tiles(matrices: Matrices, format: Format, target: Target) -> list[CoreTile]:
@@ -84,16 +103,31 @@ def core_tiles(matrices: Matrices, format: Format, target: Target) -> list[CoreT
         exchange = 32 * tile.threads * (EMULATED in target.features)
         if tile.threads > target.max_group_size or tile.local_bytes(format) + exchange > target.local_bytes:
             return False
-        has_registers = not format.is_split or tile.rows * tile.columns <= 192 * 128
-        return not tile.is_wide or (WIDE_MATRICES in target.features and has_registers)
+        return not tile.is_wide or WIDE_MATRICES in target.features
 
     return [tile for tile in map(shortened, CORE_TILES) if fits(tile)]
 
 
-def core_cycles(matrices: Matrices, format: Format, target: Target, tile: CoreTile, typical: int) -> float:
-    count, height, length, depth = (max(1, estimate(size, typical)) for size in matrices.shape)
-    groups = count * math.ceil(height / tile.rows) * math.ceil(length / tile.columns)
-    steps, each = math.ceil(depth / (format.line * tile.slices)), math.ceil(groups / target.cores)
-    products = tile.rows * tile.columns * tile.slices * (1 + format.is_split) / (24 if tile.is_wide else 14)
-    loads = (tile.rows + tile.columns) * tile.slices * LINE_BYTES / 32
-    return 4000 + steps * (200 + each * (max(products, loads) + 0.3 * min(products, loads)))
+def core_time(format: Format, target: Target, tile: CoreTile, shape: Sample) -> float:
+    """A step takes the longer of its own delays and the work of all the groups that share its core, or a bit more."""
+    costs = _SPLIT_COSTS if format.is_split else _PLAIN_COSTS
+    count, height, length, depth = shape
+    each = math.ceil(count * math.ceil(height / tile.rows) * math.ceil(length / tile.columns) / target.cores)
+    waves = math.ceil(each / _resident(tile, format, target))
+    steps, area = math.ceil(depth / (format.line * tile.slices)), tile.rows * tile.columns * tile.slices
+    work = area * (costs.wide_product if tile.is_wide else costs.product)
+    work += (tile.rows + tile.columns) * tile.slices * costs.line
+    delay = costs.step + tile.sums * tile.is_wide * costs.each_sum
+    delay += costs.memory / (tile.stages - 1) if steps > tile.stages else 0
+    ends = costs.start + area * costs.result * math.sqrt(each / waves)
+    return _LAUNCH + waves * (ends + steps * math.hypot(delay, work * each / waves))
+
+
+def _resident(tile: CoreTile, format: Format, target: Target) -> int:
+    """About how many groups a core holds at once."""
+    if tile.is_wide:
+        registers = 2 * tile.sums + 64 if format.is_split else tile.sums + 40
+    else:
+        registers = tile.sums + (80 if format.is_split else 56)
+    by_memory = target.local_bytes // (tile.local_bytes(format) + 1024)
+    return max(1, min(by_memory, 2048 // tile.threads, 65536 // (registers * tile.threads)))

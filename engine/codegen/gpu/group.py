@@ -5,14 +5,16 @@ from contextlib import contextmanager
 
 from engine.codegen.gpu.conversions import conversion
 from engine.codegen.gpu.features import EMULATED, MATRICES
+from engine.codegen.gpu.strides import aligned_picks
 from engine.codegen.lanes import Register, width_of
 from engine.codegen.printer import Printer
 from engine.codegen.routine import Routine
 from engine.codegen.scope import Value
+from engine.codegen.types import register_type
 from engine.dtypes import FLOAT16, DType
 from engine.ir.index import Index, Size, minimum, unflatten
-from engine.ir.scalar import Scalar
-from engine.passes.address import Memory
+from engine.ir.scalar import Apply, Scalar
+from engine.passes.address import Fetch, Memory
 from engine.plan import NOT_FINITE, Target
 
 
@@ -68,6 +70,22 @@ class Group(Printer):
     def require_finite(self, node: Scalar) -> None:
         test = f"isfinite({self.value(node).text})"
         self.report(NOT_FINITE, f"!all({test})" if width_of(node) > 1 else f"!{test}")
+
+    def _print(self, node: Scalar) -> Value:
+        """Lanes that lie a few elements apart are picked out of aligned vectors, which neighbouring loads share."""
+        if not (isinstance(node, Fetch) and (picks := aligned_picks(node))):
+            return super()._print(node)
+        parts = [self.component(self.value(vector), node.dtype, position) for vector, position in picks]
+        kind = register_type(node.dtype, len(parts))
+        return self.name(kind, Value(f"({kind})({', '.join(x.text for x in parts)})", max(x.depth for x in parts)))
+
+    def _apply(self, node: Apply) -> Value:
+        """A condition that is the same in all lanes stays a scalar, which a GPU keeps in one predicate."""
+        width = width_of(node)
+        if node.op != "where" or width == 1 or width_of(node.arguments[0]) > 1:
+            return super()._apply(node)
+        test, then, otherwise = (self.value(x, n) for x, n in zip(node.arguments, (1, width, width)))
+        return Value(f"{test.text} ? {then.text} : {otherwise.text}", max(test.depth, then.depth, otherwise.depth))
 
     def _coded(self, direction: str, dtype: DType, width: int, value: Value) -> Value:
         if dtype is FLOAT16 and MATRICES in self.target.features:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from engine.codegen.gpu.size_classes import Classes
+from engine.codegen.gpu.size_classes import Classes, reachable
 from engine.codegen.lanes import floor_power_of_two, lane, lane_in, pattern
 from engine.codegen.phases import fetches, slowest_first, spread
 from engine.ir.guards import estimate
@@ -21,6 +21,9 @@ _VECTOR_BYTES = 16
 _KEPT_STEPS = 8
 _UNROLLED_TAPS = 25
 _SHORT_RUN = 8
+_FEW_CHANNELS = 4
+_LONG_MAP = 1 << 20
+_LIGHT = 64
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,8 @@ class RowSchedule:
     longest: int | None = None
     """A bound that the size class puts on the length of every phase."""
     patch: Patch | None = None
+    channels: tuple[Var, ...] = ()
+    """Short loops, apart from `outer`, that each thread runs through itself."""
 
     def walk(self, axes: Sequence[Var]) -> Walk:
         return next(walk for walk in self.phases if set(walk.loops) == set(axes))
@@ -77,27 +82,37 @@ def row_schedules(nest: Nest, target: Target) -> Classes[RowSchedule]:
     if not nest.phases:
         return [(0, _map(nest, threads))]
     anchor = max(_accesses(nest, max(nest.phases, key=lambda axes: estimate(trips(axes)))), key=_bytes, default=None)
-    is_along = anchor is None or _run(anchor, nest.phases) >= min(_SHORT_RUN, 2 * _run(anchor, [nest.outer]) + 2)
-    if is_along or not nest.outer:
-        return _along(nest, threads, target)
-    return _across(nest, anchor, threads, target)
+    if anchor and nest.outer and _run(anchor, nest.phases) < min(_SHORT_RUN, 2 * _run(anchor, [nest.outer]) + 2):
+        return _across(nest, anchor, threads, target)
+    return _along(nest, threads, target)
 
 
 def _map(nest: Nest, threads: int) -> RowSchedule:
     accesses = _accesses(nest, ())
     store = max(fetches(*[store.target for store in nest.stores])[::-1], key=_bytes, default=None)
     outer = _vectorised(nest.outer, store, accesses)
-    largest = max([fetch for fetch in accesses if fetch is not store], key=_bytes, default=None)
-    if store and largest and threads == _THREADS and 4 * _bytes(largest) >= _bytes(store):
-        *others, written = outer.loops or [None]
-        read = next((var for var in others if _step(largest, var) == 1), None)
-        if read and written and _step(largest, written) > 4 and min(map(estimate, (read.extent, written.extent))) >= 16:
-            width = _vectorised([written], store, accesses).width
-            loops = (*[var for var in others if var is not read], read, written)
-            return RowSchedule(threads, Walk(loops, min(width, 4)), patch=Patch(32, 8, 8, 2 if width > 1 else 4))
-    is_light = cost(*[store.value for store in nest.stores]) <= 64 and estimate(trips(nest.outer), 1024) >= 1 << 20
-    narrow = outer.width * max((fetch.memory.dtype.itemsize for fetch in accesses), default=4) < _VECTOR_BYTES
-    return RowSchedule(threads, outer, repeats=4 if narrow and is_light else 1)
+    load = max([fetch for fetch in accesses if fetch is not store], key=_bytes, default=None)
+    if store and load and outer.loops and 4 * _bytes(load) >= _bytes(store):
+        if threads == _THREADS and (loops := _transposed(outer.loops, load)):
+            width = min(4, _vectorised(loops[-1:], store, accesses).width)
+            return RowSchedule(threads, Walk(loops, width), patch=Patch(32, 8, 8, 2 if width > 1 else 4))
+        short = [var for var in outer.loops[:-1] if isinstance(var.extent, int) and var.extent <= _FEW_CHANNELS]
+        if channels := tuple(var for var in short if _step(load, var) == 1):
+            pixels = _vectorised([var for var in outer.loops if var not in channels], store, accesses)
+            return RowSchedule(threads, pixels, channels=channels)
+    is_long = estimate(trips(nest.outer), 1024) >= _LONG_MAP and cost(*[x.value for x in nest.stores]) <= _LIGHT
+    is_narrow = outer.width * max((fetch.memory.dtype.itemsize for fetch in accesses), default=4) < _VECTOR_BYTES
+    return RowSchedule(threads, outer, repeats=4 if is_long and is_narrow else 1)
+
+
+def _transposed(loops: Sequence[Var], load: Fetch) -> tuple[Var, ...]:
+    """If `load` runs along another loop than the last, the loops with that one next to last."""
+    *others, written = loops
+    for read in others:
+        is_crossed = _step(load, read) == 1 and _step(load, written) > 4
+        if is_crossed and min(estimate(read.extent), estimate(written.extent)) >= 16:
+            return (*[var for var in others if var is not read], read, written)
+    return ()
 
 
 def _along(nest: Nest, threads: int, target: Target) -> Classes[RowSchedule]:
@@ -106,10 +121,9 @@ def _along(nest: Nest, threads: int, target: Target) -> Classes[RowSchedule]:
         accesses = _accesses(nest, axes)
         walks.append(_vectorised(axes, max(accesses, key=_bytes, default=None), accesses))
     outer = Walk(tuple(slowest_first(nest.outer, fetches(*nest.scalars))))
-    largest = min(_LARGEST_TEAM, floor_power_of_two(target.max_group_size))
 
     def schedule(team: int, longest: int | None = None) -> RowSchedule:
-        team = min(team, largest)
+        team = min(team, _largest_team(target))
         size = max(team, threads // 2)
         return RowSchedule(size, outer, tuple(walks), along=True, team=team, kept=_KEPT_STEPS, longest=longest)
 
@@ -117,34 +131,40 @@ def _along(nest: Nest, threads: int, target: Target) -> Classes[RowSchedule]:
     for walk in walks:
         length = maximum(length, trips(walk.loops))
     width = max(walk.width for walk in walks)
+    long_team = _LARGEST_TEAM if estimate(trips(nest.outer)) < 2 * target.cores else threads
     if isinstance(length, int):
         vectors = -(-length // width)
         team = max(_ceil_power_of_two(-(-vectors // 4)), min(8, _ceil_power_of_two(vectors)))
-        if team > threads:
-            team = max(threads, team // 2) if len(nest.reductions) > 1 or estimate(trips(nest.outer)) < 512 else threads
+        if team > threads:  # twice the steps, where that still keeps the row in registers for a later phase
+            team = max(threads, team // 2) if len(nest.reductions) > 1 else min(team, long_team)
         return [(0, schedule(team))]
     short, medium = 32 * width * _KEPT_STEPS // 2, threads * width * _KEPT_STEPS
-    return [(short - length, schedule(32, short)), (medium - length, schedule(threads, medium)), (0, schedule(threads))]
+    unrolled = [(short - length, schedule(32, short)), (medium - length, schedule(threads, medium))]
+    return reachable([*unrolled, (0, schedule(long_team))])
 
 
-def _across(nest: Nest, anchor: Fetch | None, threads: int, target: Target) -> Classes[RowSchedule]:
-    outer = _vectorised(nest.outer, anchor, fetches(*nest.scalars))
+def _across(nest: Nest, anchor: Fetch, threads: int, target: Target) -> Classes[RowSchedule]:
+    """The fewer the rows, the larger their teams, and the shorter the run of them that a group takes."""
+    everything = fetches(*nest.scalars)
+    outer = _vectorised(nest.outer, max([anchor, *everything], key=_bytes), everything)
     walks = tuple(Walk(tuple(slowest_first(axes, _accesses(nest, axes)))) for axes in nest.phases)
     length = max(estimate(trips(axes), 1024) for axes in nest.phases)
     alone = RowSchedule(threads // 2, outer, walks, kept=_UNROLLED_TAPS)
     if length <= _UNROLLED_TAPS:
         return [(0, alone)]
-    vectors, full = ceil_div(trips(nest.outer), outer.width), target.cores * _THREADS_A_CORE
-    widest = min(_LARGEST_TEAM, floor_power_of_two(target.max_group_size))
+    count, each = trips(nest.outer), outer.width * max((node.dtype.itemsize for node in nest.reductions), default=1)
+    widest = min(_largest_team(target), floor_power_of_two(target.local_bytes // each))
+    run = min(32, max(_SHORT_RUN, _ceil_power_of_two(estimate(count, 1) // target.cores)))
     classes: Classes[RowSchedule] = []
-    for size, team in ((widest, widest // 8), (threads, threads // 32)):
-        team = max(1, min(team, floor_power_of_two(length // 4)))
-        room = full // max(1, team // 4) - vectors
-        if (room >= 0) is not False:
-            classes.append((room, replace(alone, threads=min(size, 32 * team), team=team, kept=_KEPT_STEPS)))
-        if (room >= 0) is True:
-            return [*classes[:-1], (0, classes[-1][1])]
-    return [*classes, (0, alone)]
+    for size, slots in ((widest, max(1, run // outer.width)), (threads, 32)):
+        team = max(1, min(size // slots, floor_power_of_two(length // 4)))
+        shared = replace(alone, threads=min(size, max(team * slots, 128)), team=team, kept=_KEPT_STEPS)
+        classes.append((target.cores * _THREADS_A_CORE * outer.width // min(team, 32) * 4 - count, shared))
+    return reachable([*classes, (0, alone)])
+
+
+def _largest_team(target: Target) -> int:
+    return min(_LARGEST_TEAM, floor_power_of_two(target.max_group_size))
 
 
 def _accesses(nest: Nest, axes: Sequence[Var]) -> list[Fetch]:

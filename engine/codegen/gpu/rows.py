@@ -4,7 +4,7 @@ A team of threads takes each row. Neighbouring threads and their vector lanes ru
 rows, whichever memory does. A short row is written out in full, so that its later phases find its values in registers.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from engine.codegen.gpu.group import Group
@@ -14,6 +14,7 @@ from engine.codegen.gpu.teams import Team
 from engine.codegen.lanes import lane, width_of
 from engine.codegen.phases import accumulate, across_lanes, neutral, next_reductions, placed, replaced, spread
 from engine.codegen.routine import Routine, Stage
+from engine.ir.guards import estimate
 from engine.ir.index import Index, Size, Truth, Var, ceil_div
 from engine.ir.scalar import Reduction, Scalar, variables
 from engine.passes.address import Fetch, Placement
@@ -67,7 +68,9 @@ class _Rows:
         """The group takes rows that follow each other."""
         repeats = self._schedule.repeats
         numbers = [(self._group.number * repeats + turn) * self._teams + self._slot for turn in range(repeats)]
-        return [self._piece(self._schedule.outer, number) for number in numbers]
+        channels = self._schedule.channels
+        each = [spread(channels, position) for position in range(estimate(trips(channels)))]
+        return [piece for number in numbers for piece in self._pieces(self._schedule.outer, number, each)]
 
     def _patch(self) -> list[_Piece]:
         """The group takes a rectangle, so that both sides of a transpose move whole runs of memory."""
@@ -82,14 +85,16 @@ class _Rows:
         pieces = []
         for turn in range(patch.repeats):
             number = (x * patch.repeats + turn) * patch.vectors + column
-            piece = self._piece(Walk((written,), outer.width), number, at)
+            (piece,) = self._pieces(Walk((written,), outer.width), number, [at])
             pieces.append(_Piece(piece.placement, (*piece.wanted, wanted_row < read.extent)))
         return pieces
 
-    def _piece(self, walk: Walk, number: Index, others: dict[Var, Index] | None = None) -> _Piece:
+    def _pieces(self, walk: Walk, number: Index, others: Sequence[Mapping[Var, Index]] = ({},)) -> list[_Piece]:
+        """One vector, at each of some values of other loops."""
         position = self._group.clamped("vector", number, _vectors(walk)) * walk.width + lane(walk.width)
         active = [position < trips(walk.loops)] if trips(walk.loops) % walk.width != 0 else []
-        return _Piece(Placement(spread(walk.loops, position) | (others or {}), active), (number < _vectors(walk),))
+        at = spread(walk.loops, position)
+        return [_Piece(Placement({**at, **other}, active), (number < _vectors(walk),)) for other in others]
 
     def _walk(self, walk: Walk, body: Callable[[list[_Piece]], None]) -> None:
         """Shares a phase's vectors among the team."""
@@ -97,10 +102,10 @@ class _Rows:
         steps = self._schedule.steps(walk)
         if steps is None:
             with self._group.loop("j", _vectors(walk), self._member, team, pragma="unroll 4") as number:
-                body([self._piece(walk, number)])
+                body(self._pieces(walk, number))
             return
         if walk not in self._kept:
-            self._kept[walk] = [self._piece(walk, step * team + self._member) for step in range(steps)]
+            self._kept[walk] = [x for step in range(steps) for x in self._pieces(walk, step * team + self._member)]
         body(self._kept[walk])
 
     def _reduce_all(self, stores: list[Store]) -> list[Store]:

@@ -38,7 +38,7 @@ class Scores:
         if node in seen or node is view.product or node.leaves.isdisjoint(view.keys):
             return []
         seen.add(node)
-        if node.leaves.isdisjoint(view.rows) and view.product not in walk(node):
+        if node.leaves.isdisjoint(view.rows) and all(inner is not view.product for inner in walk(node)):
             return [node] if fetches(node) else []
         return [term for operand in node.operands for term in self._key_terms(operand, seen)]
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from engine.codegen.gpu.epilogue import results_bytes
 from engine.codegen.gpu.matrices import Matrices
-from engine.ir.guards import estimate
+from engine.codegen.gpu.size_classes import Sample
 from engine.plan import Target
 
 
@@ -49,8 +49,8 @@ def tiles(matrices: Matrices, target: Target) -> list[Tile]:
     ]
 
 
-def tile_cycles(matrices: Matrices, target: Target, tile: Tile, typical: int) -> float:
-    count, height, length, depth = (max(1, estimate(size, typical)) for size in matrices.shape)
+def tile_time(target: Target, tile: Tile, shape: Sample) -> float:
+    count, height, length, depth = shape
     groups = count * math.ceil(height / tile.rows) * math.ceil(length / tile.columns)
     steps, each = math.ceil(depth / tile.depth), math.ceil(groups / target.cores)
     arithmetic = tile.rows * tile.columns * tile.depth / 128 * (1 + 4 / tile.block)
