@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from msgspec import structs
+
 import engine.codegen.algorithms  # noqa: F401
 from engine.assembly.calls import Binder, Call
 from engine.assembly.chaining import Step, chain_launches
@@ -16,7 +18,7 @@ from engine.graph.model import Graph
 from engine.ir.formula import formula
 from engine.ir.program import Program
 from engine.ir.tensor import Computed, Copy, Opaque, Tensor
-from engine.lowering.graph import Example, lower
+from engine.lowering.graph import Example, Lowered, lower
 from engine.passes.address import Addressing
 from engine.passes.attention import rewrite_attention
 from engine.passes.fuse import Fused, fuse
@@ -44,15 +46,25 @@ def compile_plan(graph: Graph, example: Example, options: Options, target: Targe
             setup += clearing
     writer = StepWriter([node.op for node in graph.nodes], binder.outputs, target.cores)
     setup_steps, steps = writer.steps([Step([[call]]) for call in setup]), writer.steps(launches)
+    return structs.replace(
+        contract_of(lowered), buffers=writer.buffers, kernels=writer.kernels, setup=setup_steps, steps=steps
+    )
+
+
+def contract_of(lowered: Lowered) -> Plan:
+    """A plan with no steps, which serves the inputs that the program does."""
     return Plan(
-        {name: [n if isinstance(n, int) else str(n) for n in shape] for name, shape in lowered.signature.items()},
-        {name: array.tobytes() for name, array in lowered.pinned.items()},
-        [formula(guard.slack) for guard in lowered.assumptions.guards],
-        writer.buffers,
-        writer.kernels,
-        setup_steps,
-        steps,
-        lowered.counts,
+        signature={
+            name: [size if isinstance(size, int) else str(size) for size in shape]
+            for name, shape in lowered.signature.items()
+        },
+        pinned={name: array.tobytes() for name, array in lowered.pinned.items()},
+        guards=[formula(guard.slack) for guard in lowered.assumptions.guards],
+        buffers=[],
+        kernels={},
+        setup=[],
+        steps=[],
+        counts=lowered.counts,
     )
 
 

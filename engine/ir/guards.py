@@ -70,6 +70,8 @@ def same(a: Size, b: Size) -> bool:
     for symbol, other in ((b, a), (a, b)):
         if isinstance(symbol, Symbol) and isinstance(other, int | Symbol):
             raise Specialize({symbol: other})
+    if 1 in (a, b):
+        pin(difference)  # an axis of size 1 broadcasts and squeezes, so it has to be that number
     return holds(a <= b) and holds(a >= b)
 
 

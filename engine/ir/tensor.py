@@ -12,7 +12,7 @@ import numpy as np
 from engine.dtypes import BY_NUMPY, Array, DType
 from engine.ir.functions import identity
 from engine.ir.guards import require, same
-from engine.ir.index import Index, Shape, Size, flatten, product, total, unflatten, variable
+from engine.ir.index import Index, Shape, Size, Symbol, flatten, product, total, unflatten, variable
 from engine.ir.interned import Interned
 from engine.ir.scalar import Arithmetic, Load, Operand, Scalar, apply, const, loads, reduction, scalar, variables
 
@@ -223,7 +223,9 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
                 continue
             agree = known == 1 or same(known, size) or same(size, 1) or same(known, 1)
             require(agree, f"shapes don't broadcast: {' and '.join(str(list(shape)) for shape in shapes)}")
-            result[axis] = size if known == 1 or isinstance(size, int) else known
+            # Of two equal sizes, the one that is not a bare symbol says more about how the axis divides.
+            is_better = isinstance(size, int) or (isinstance(known, Symbol) and not isinstance(size, Symbol))
+            result[axis] = size if known == 1 or is_better else known
     return tuple(result)
 
 

@@ -2,8 +2,7 @@
 
 from collections.abc import Mapping
 
-from engine.ir.formula import evaluate, formula
-from engine.lowering.graph import Lowered
+from engine.ir.formula import evaluate
 from engine.plan import Plan
 from engine.runtime.device import Value, on_host
 
@@ -33,20 +32,3 @@ def sizes_for(plan: Plan, inputs: Mapping[str, Value]) -> dict[str, int] | None:
 def generality(plan: Plan) -> int:
     """How many sizes the plan leaves open. Among plans that serve a run, the least general is the fastest."""
     return sum(isinstance(size, str) for shape in plan.signature.values() for size in shape)
-
-
-def contract_of(lowered: Lowered) -> Plan:
-    """A plan with no steps, which serves the inputs that the program does."""
-    return Plan(
-        signature={
-            name: [size if isinstance(size, int) else str(size) for size in shape]
-            for name, shape in lowered.signature.items()
-        },
-        pinned={name: array.tobytes() for name, array in lowered.pinned.items()},
-        guards=[formula(guard.slack) for guard in lowered.assumptions.guards],
-        buffers=[],
-        kernels={},
-        setup=[],
-        steps=[],
-        counts=lowered.counts,
-    )

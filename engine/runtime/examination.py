@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from engine.batching import row_axes
+from engine.compiler import contract_of
 from engine.errors import FusewireError
 from engine.graph.model import Graph, TensorType
 from engine.lowering.graph import Example, infer, lower
 from engine.lowering.walk import NeedsStages
 from engine.plan import Plan
-from engine.runtime.contract import contract_of
 
 _SOME_ROWS = 3
 _SOME_SIZE = 64

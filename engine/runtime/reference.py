@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
+from engine.compiler import contract_of
 from engine.dtypes import Array
 from engine.graph.model import Graph
 from engine.ir.formula import evaluate, formula
@@ -16,7 +17,6 @@ from engine.ir.tensor import Computed, Contract, Tensor
 from engine.lowering.graph import Example, lower
 from engine.plan import Options
 from engine.runtime.budget import Budget
-from engine.runtime.contract import contract_of
 from engine.runtime.device import Device, DeviceTensor, Value, on_host
 from engine.runtime.ledger import Ledger
 from engine.runtime.workload import Bound, Outputs, Timing, Workload, weights_of

@@ -167,3 +167,10 @@ def test_a_kernel_writes_a_value_and_its_broadcast(each_engine):
     nodes = [node("Exp", ["x"], "e"), node("Unsqueeze", ["e", [1]], "u"), node("Expand", ["u", [2, 1]], "y")]
     turned = [node("Transpose", ["z"], "x"), *nodes]
     run(each_engine, graph({"z": [2, 67]}, *turned, outputs=["e", "y"]), z=random(2, 67))
+
+
+def test_a_derived_size_of_one_broadcasts(engine):
+    nodes = [node("Slice", ["x", [1], [1 << 40]], "tail"), node("Add", ["tail", "z"], "y")]
+    subject = graph({"x": ["n"], "z": ["m"]}, *nodes)
+    for x, z in [(random(2), random(5)), (random(6), random(5)), (random(6), random(1))]:
+        np.testing.assert_array_equal(engine.run(subject, {"x": x, "z": z}).outputs["y"], x[1:] + z)
