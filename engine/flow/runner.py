@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import copy_context
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -68,7 +69,9 @@ class FlowRunner(Runner):
             return None
 
         with ThreadPoolExecutor(max(1, self._compilation.workers.count), "stages") as threads:
-            jobs = [threads.submit(copy_context().run, prepare, *stage) for stage in _device_stages(tree, order)]
+            jobs = [
+                threads.submit(copy_context().run, partial(prepare, *stage)) for stage in _device_stages(tree, order)
+            ]
         stats = [prepared for job in jobs if (prepared := job.result())]
         from_disk = {prepared.cache for prepared in stats} - {"memory"} == {"disk"}
         return Compiled(tree, "disk" if from_disk else "miss", sum(prepared.builds for prepared in stats))

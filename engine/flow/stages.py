@@ -10,6 +10,7 @@ from cachetools import LRUCache
 from msgspec.structs import replace as changed
 
 from engine.dtypes import BY_NUMPY
+from engine.errors import LimitExceeded
 from engine.flow.facts import Facts
 from engine.flow.steps import Frame, Preview, Step, plan_of
 from engine.graph.canonical import identified
@@ -20,6 +21,7 @@ from engine.runtime.trees import Run, Tree
 from engine.runtime.workload import Bound, NotFinite, Outputs, Timing
 
 MAX_TYPINGS = 64
+MAX_DEPTH = 100
 UNFORESEEN = "these nodes are compiled when a run reaches them, since their shapes depend on its values"
 
 
@@ -67,7 +69,7 @@ class Stage(Step):
     def _launch(self, run: Run, call: _Call, inputs: Mapping[str, Value]) -> Outputs:
         bound = call.bound
         if isinstance(bound, Tree):
-            return bound.perform(run, inputs, None, call.keep)
+            return _nested(bound, run, inputs, call.keep)
         run.spend(bound.operations)
         run.stats.kernels += bound.kernels
         timings: list[Timing] | None = [] if run.options.profile else None
@@ -122,3 +124,13 @@ class Stage(Step):
         nodes = [node.label for node in self.graph.nodes]
         plan = plan or plan_of([{"kind": "host" if self.on_host else "kernel", "nodes": nodes, "reason": UNFORESEEN}])
         return {**plan, "steps": [{**step, "nodes": list(map(preview.label, step["nodes"]))} for step in plan["steps"]]}
+
+
+def _nested(tree: Tree, run: Run, inputs: Mapping[str, Value], keep: list[str]) -> Outputs:
+    """A stage is split again where only the run's ranks showed that it needs to be."""
+    if run.depth == MAX_DEPTH:
+        raise LimitExceeded(f"ranks depend on the data at over {MAX_DEPTH} places in a row, which is the limit")
+    run.depth += 1
+    outputs = tree.perform(run, inputs, None, keep)
+    run.depth -= 1
+    return outputs

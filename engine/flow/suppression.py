@@ -48,7 +48,8 @@ def _by_score(scores: Array, candidates: Array) -> Array:
     """Best first, ties in order and NaN last. Sorting integers that hold both keys is ten times as fast as argsort."""
     bits = np.fmin(0 - scores.take(candidates), np.inf).view(np.int32)
     ranks = bits ^ (bits >> 31 & 0x7FFFFFFF)  # negative floats' bits are in reverse order
-    return np.sort(ranks.astype(np.int64) << 32 | candidates) & 0xFFFFFFFF
+    keys: Array = np.sort(ranks.astype(np.int64) << 32 | candidates)
+    return keys & 0xFFFFFFFF
 
 
 def _corners(boxes: Array, centred: int) -> Array:

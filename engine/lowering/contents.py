@@ -13,6 +13,7 @@ from engine.graph.bodies import is_alias
 from engine.graph.model import ARGUMENTS, SMALL, Node
 from engine.ir.guards import pin
 from engine.ir.index import Atom, Size, Symbol, leaves, product, substitute, terms
+from engine.ir.known import KnownValues, NeedsValues
 from engine.ir.program import over
 from engine.ir.scalar import Reduction
 from engine.ir.tensor import Computed, Input, Table, Tensor, in_order, table, tabulate
@@ -57,19 +58,25 @@ def of_sizes(sizes: Sequence[Size], like: Tensor) -> Tensor:
 class Sources:
     """Traces values back to the data that their contents come from."""
 
-    def __init__(self, values: Mapping[str, Value]) -> None:
+    def __init__(self, values: Mapping[str, Value], known: KnownValues) -> None:
         self.producers: dict[str | None, Node] = {}
         self._values = values
-        self._folds: dict[Tensor, bool] = {}
+        self._cheap: dict[Tensor, bool] = {}
+        self._known = known
 
     def folds(self, name: object) -> bool:
-        """Whether a value follows from constants and sizes, with little work."""
+        """Whether a value follows from constants and sizes, with little work, and without rounding a symbol."""
         if not isinstance(name, str):
             return True
         root = stored(self._values[name])
-        for tensor in in_order([root], self._folds):
-            self._folds[tensor] = _is_cheap(tensor) and all(self._folds[source] for source in tensor.sources)
-        return self._folds[root]
+        for tensor in in_order([root], self._cheap):
+            self._cheap[tensor] = _is_cheap(tensor) and all(self._cheap[source] for source in tensor.sources)
+        try:
+            if self._cheap[root] and not isinstance(root, Table):
+                self._known(root)
+        except (NeedsValues, RecursionError):
+            return False
+        return self._cheap[root]
 
     def of(self, name: str, *, direct: bool = False) -> list[str]:
         """The values that must be read for this one to fold. Unless `direct`, arithmetic on sizes is seen through."""
@@ -87,7 +94,7 @@ class Sources:
     def _passes_sizes(self, node: Node) -> bool:
         if node.backend == "host" or not (node.op in _ARITHMETIC or node.op in _MOVEMENT):
             return False
-        if node.op in _MOVEMENT and not all(map(self.folds, node.inputs[1:])):
+        if all(map(self.folds, node.inputs)) or (node.op in _MOVEMENT and not all(map(self.folds, node.inputs[1:]))):
             return False
         unknown = [name for name in (*node.inputs, *node.outputs) if isinstance(name, str) and not self.folds(name)]
         return all(isinstance(value := self._values[name], Tensor) and holds_sizes(value) for name in unknown)

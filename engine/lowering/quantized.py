@@ -75,8 +75,8 @@ def moved_positions(schema: Schema, count: int) -> list[int]:
 class NodeLowering:
     """Lowers the nodes of one graph, whose operands and results may be quantized."""
 
-    def __init__(self) -> None:
-        self._known = KnownValues()
+    def __init__(self, known: KnownValues) -> None:
+        self._known = known
         self._products = Products()
 
     def __call__(self, node: Node, operands: Sequence[Operand]) -> Sequence[Value]:

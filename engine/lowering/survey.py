@@ -85,7 +85,7 @@ class Survey(Walk):
         return self._with_any_sizes(node, operands, unknown)
 
     def _unclamped(self, node: Node, result: Value) -> list[Value]:
-        """The first 100 of what a run finds are often fewer, though a slice is otherwise taken to be within its axis."""
+        """The first 100 of what a run finds are often fewer. Any other slice is taken to be within its axis."""
         source = self._operands(node)[0]
         if not isinstance(source, Tensor | Quantized):
             return [result]
@@ -151,7 +151,7 @@ class Survey(Walk):
         if name not in self.values or not self._sources.folds(name):
             return None
         trial = Assumptions(defaultdict(lambda: 1))
-        with suppress(Specialize, NeedsValues, RecursionError), trial.active():
+        with suppress(Specialize, NeedsValues), trial.active():
             elements = KnownValues()(stored(self.values[name]))
             return None if trial.guards else elements[0]
         return None

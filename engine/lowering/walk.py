@@ -43,8 +43,9 @@ class Walk:
         self.values: dict[str, Value] = {}
         self.origins: dict[Tensor, frozenset[int]] = {}
         self.cuts: set[str] = set()
-        self._sources = Sources(self.values)
-        self._lowering = NodeLowering()
+        known = KnownValues()
+        self._sources = Sources(self.values, known)
+        self._lowering = NodeLowering(known)
         self._graph = graph
         self._read = shape_sources(graph)
         self._add_constants(graph.constants)
@@ -154,12 +155,9 @@ class Lowering(Walk):
     def _inlined(self, node: Node, position: int) -> Sequence[Value]:
         branches = branches_of(node)
         condition = self._condition(branches.condition)
-        try:
-            if not self._sources.folds(branches.condition):
-                raise NeedsValues([condition])
-            taken = KnownValues()(condition)[0]
-        except (NeedsValues, RecursionError):
-            raise NeedsStages(frozenset([*self.cuts, *self._sources.of(branches.condition, direct=True)])) from None
+        if not self._sources.folds(branches.condition):
+            raise NeedsStages(frozenset([*self.cuts, *self._sources.of(branches.condition, direct=True)]))
+        (taken,) = KnownValues()(condition)
         return self._body(branches.then if taken else branches.otherwise, position)
 
     def _body(self, body: Body, position: int) -> Sequence[Value]:

@@ -24,6 +24,8 @@ class Run:
     stats: Stats
     interrupt: Interrupt | None
     operations: int = 0
+    depth: int = 0
+    """How many trees the current step is inside."""
     times: dict[Hashable, tuple[str, list[str], float]] = field(default_factory=dict)
     """With `profile`, each step's kernel, nodes and milliseconds, summed over its trips."""
 

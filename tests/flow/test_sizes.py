@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from engine.api import RunOptions
-from engine.errors import InvalidTensor
+from engine.errors import InvalidTensor, LimitExceeded
 from tests.flow.graphs import INT, body, floats, kinds
 from tests.runtime.graphs import graph, node
 
@@ -46,6 +46,30 @@ def test_a_new_size_compiles_nothing_whether_it_is_given_or_computed(engine, use
             stats, y = stats_and_output(engine, g, x=X, **source)
             np.testing.assert_array_equal(y, expected(k), strict=True)
             assert not turn or stats == ("memory", 0)
+
+
+def test_a_size_that_is_rounded_from_a_shape_compiles_once(engine):
+    half = [node("Cast", ["n"], "f", to="float32"), node("Mul", ["f", 0.5], "h"), node("Cast", ["h"], "k", to="int64")]
+    uses = [node("Slice", ["x", [0], "k"], "y"), node("Range", [0.0, "f", 1.0], "z")]
+    g = graph({"x": ["n"]}, node("Shape", ["x"], "n"), *half, *uses, outputs="yz")
+    for n in (5, 8, 21):
+        result = engine.run(g, {"x": X[:n]})
+        assert [result.outputs[name].tolist() for name in "yz"] == [X[: n // 2].tolist(), X[:n].tolist()]
+        assert n == 5 or result.stats.cache == "memory"
+
+
+def test_too_many_ranks_in_a_row_that_depend_on_the_data_are_refused(engine, monkeypatch):
+    monkeypatch.setattr("engine.flow.stages.MAX_DEPTH", 2)
+    nodes = []
+    for n in range(6):
+        nodes += [
+            node("ArgMax", [f"t{n}"], f"axes{n}", axis=1, keepdims=0),
+            node("ReduceSum", [f"t{n}", f"axes{n}"], f"t{n + 1}"),
+        ]
+    with pytest.raises(LimitExceeded, match="in a row"):
+        engine.run(
+            graph({"t0": [1, 2]}, *nodes, outputs=["t6"]), {"t0": floats([1, 0])}, RunOptions(device="reference")
+        )
 
 
 def test_bounds_of_any_sign_and_size(run):
