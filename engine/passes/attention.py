@@ -3,7 +3,6 @@
 The rewrite looks at the IR, so it finds the Attention operator, MatMul-Softmax-MatMul and a spelled-out softmax alike.
 """
 
-from collections import Counter
 from collections.abc import Set
 from dataclasses import dataclass
 
@@ -12,7 +11,7 @@ from engine.ir.index import Var
 from engine.ir.program import Program
 from engine.ir.rewrite import definition, inline
 from engine.ir.scalar import Apply, Const, Load, Reduction, Scalar, variables, walk
-from engine.ir.tensor import Contract, Map, Reduce, Tensor
+from engine.ir.tensor import Contract, Reduce, Tensor
 from engine.passes.nest import Nest, trips
 
 _MAX_HEAD = 256
@@ -68,18 +67,13 @@ def is_score_product(tensor: Tensor, read: Load, keys: tuple[Var, ...]) -> bool:
 
 
 def rewrite_attention(program: Program) -> Program:
-    uses = Counter([*program.outputs.values(), *[source for tensor in program.tensors for source in tensor.sources]])
-    shared_shapes = {
-        tensor.shape for tensor in program.outputs.values() if isinstance(tensor, Map) and uses[tensor] > 1
-    }
-
     def rule(tensor: Tensor, _: Set[Tensor]) -> Tensor:
         if not (isinstance(tensor, Contract) and isinstance(body := tensor.body, Reduction)):
             return tensor
         if tensor.dtype is not FLOAT32 or len(body.axes) != 1:
             return tensor
         for weights, value in (body.arguments, body.arguments[::-1]):
-            if not isinstance(weights, Load) or weights.tensor.shape in shared_shapes:
+            if not isinstance(weights, Load):
                 continue
             head = trips(set(variables(value)) - set(variables(weights)))
             if isinstance(head, int) and 1 < head <= _MAX_HEAD and (found := _softmax(weights, body.axes[0])):

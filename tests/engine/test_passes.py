@@ -1,0 +1,49 @@
+"""Passes, by the IR that they leave."""
+
+from pathlib import Path
+
+from engine.ir.text import format_program
+from engine.lowering.graph import Example, lower
+from engine.passes.attention import rewrite_attention
+from engine.passes.movement import inline_movement
+from tests.gpu.cases import random
+from tests.runtime.graphs import graph, node
+
+
+def after(subject, shapes, *passes):
+    lowered = lower(subject, Example(shapes))
+    program = lowered.program
+    with lowered.assumptions.active():
+        for run in (inline_movement, *passes):
+            program = run(program)
+    return format_program(program)
+
+
+def test_the_architecture_page_shows_the_real_ir():
+    nodes = [node("Mul", ["x", "w"], "t"), node("Add", ["t", 0.5], "u"), node("Softmax", ["u"], "y")]
+    text = after(graph({"x": ["batch", 32]}, *nodes, w=random(32)), {"x": (2, 32)})
+    assert text in (Path(__file__).parents[2] / "docs/architecture.md").read_text()
+
+
+def test_heads_split_and_joined_again_leave_nothing():
+    subject = graph(
+        {"x": ["batch", "length", 24]},
+        node("Reshape", ["x", [0, 0, 4, 6]], "split"),
+        node("Transpose", ["split"], "heads", perm=[0, 2, 1, 3]),
+        node("Transpose", ["heads"], "back", perm=[0, 2, 1, 3]),
+        node("Reshape", ["back", [0, 0, -1]], "joined"),
+        node("Exp", ["joined"], "y"),
+    )
+    assert after(subject, {"x": (2, 5, 24)}) == "y: float32[batch, length, 24] = exp(x[i0, i1, i2])"
+
+
+def test_a_zero_pad_becomes_a_convolutions_own():
+    nodes = [node("Pad", ["x", [0, 0, 2, 0, 0, 1]], "padded"), node("Conv", ["padded", "w"], "y")]
+    text = after(graph({"x": [1, 4, "n"], "w": [8, 4, 3]}, *nodes), {"x": (1, 4, 9), "w": (8, 4, 3)})
+    assert text == "y: float32[1, 8, n + 1] = dot<k0 < 4, k1 < 3>(x[0, k0, i2 + k1 - 2], w[i1, k0, k1])"
+
+
+def test_a_softmax_that_weights_a_sum_becomes_attention():
+    subject = graph({"s": ["n", "m"], "v": ["m", 16]}, node("Softmax", ["s"], "p"), node("MatMul", ["p", "v"], "y"))
+    text = after(subject, {"s": (3, 5), "v": (5, 16)}, rewrite_attention)
+    assert text == "y: float32[n, 16] = attend<k0 < m>(s[i0, k0], v[k0, i1])"
