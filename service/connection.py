@@ -7,7 +7,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResp
 
 SHORT = 64 << 10
 HEAD_BYTES = 1 << 20
-TICK_S = 0.01
+GRACE_S = 0.1
 
 
 class Connection(HttpToolsProtocol):
@@ -53,12 +53,14 @@ class Connection(HttpToolsProtocol):
         elif not self.transport.is_closing():
             self.flow.resume_reading()
 
-    def _close_if_idle(self) -> None:
+    def _close_if_idle(self, overdue: bool = False) -> None:
         """One timer serves the connection's whole life, in place of one for each request."""
         busy = self.cycle is not None and not self.cycle.response_complete
         left = self.timeout_keep_alive - (0 if busy else self.loop.time() - self._answered_at)
         if left > 0:
-            self._watch = self.loop.call_later(left + TICK_S, self._close_if_idle)
+            self._watch = self.loop.call_later(left, self._close_if_idle)
+        elif not overdue:  # if the process was stalled, a request may be waiting unread
+            self._watch = self.loop.call_later(GRACE_S, self._close_if_idle, True)
         else:
             self.transport.close()
 
