@@ -29,7 +29,7 @@ def merge_launches(calls: list[Call], target: Target) -> list[list[Call]]:
 def argument_count(calls: list[Call]) -> int:
     """At most, for a kernel that makes all these calls. OpenCL promises room for 128."""
     symbols = {symbol for call in calls for routine in call.stage for symbol in routine.symbols}
-    return len(symbols) + sum(max(len(routine.parameters) for routine in call.stage) + 2 for call in calls)
+    return len(symbols) + sum(max(len(routine.parameters) for routine in call.stage) + 3 for call in calls)
 
 
 def _depends(call: Call, earlier: Call) -> bool:

@@ -48,11 +48,10 @@ class StepWriter:
 
     def _launch(self, step: Step, size_class: int, operators: tuple[str, ...]) -> Launch:
         phases = tuple(tuple(call.stage[size_class] for call in phase) for phase in step.phases)
-        if (source := self._sources.get((phases, operators))) is None:
-            source = (
-                chain_source(phases, operators, self._cores) if step.counters else kernel_source(phases[0], operators)
-            )
-            self._sources[phases, operators] = source
+        work = tuple(total(call.operations for call in phase) for phase in step.phases) if step.counters else ()
+        if (source := self._sources.get((phases, work, operators))) is None:
+            source = chain_source(phases, work, operators, self._cores) if work else kernel_source(phases[0], operators)
+            self._sources[phases, work, operators] = source
         calls = [(call, call.stage[size_class]) for phase in step.phases for call in phase]
         buffers = [call.storage[parameter.memory] for call, routine in calls for parameter in routine.parameters]
         buffers += [step.counters] if step.counters else []

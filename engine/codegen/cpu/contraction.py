@@ -86,12 +86,15 @@ class _Contraction:
         blocks = block_count(tiles, tile, product, printer.target) if is_blocked else tiles
         block = ceil_div(tiles, blocks) if is_blocked else 1
         shape = [trips(product.batch), blocks, panels, block]
+        # The groups of a convolution share cache lines, so each tile of pixels goes through them all.
+        order = [1, 0, 2, 3] if not is_blocked and self._is_interleaved() else [0, 1, 2, 3]
         units = shape[0] * blocks * panels * block
         items = item_count(units, self._nest.operations // 4, printer.target, one_a_core=self._packs)
         held = printer.register("held", const(-1, INT64)) if self._packs else None
 
         with own_units(printer, units, items) as unit:
-            batch, which, panel, turn = (printer.variable("i", *pair) for pair in zip(shape, unflatten(unit, shape)))
+            digits = unflatten(unit, [shape[axis] for axis in order])
+            batch, which, panel, turn = (printer.variable("i", size, digits[at]) for size, at in zip(shape, order))
             with printer.when(not is_blocked or which * block + turn < tiles):
                 at = spread(in_store_order(self._nest, product.batch), batch)
                 packed = self._pack(at, panel, batch * panels + panel, held, items) if held else None
@@ -104,6 +107,10 @@ class _Contraction:
                         self._multiply(at, totals, tile_rows, panel, packed, prefetcher)
                 self._finish(at, totals, top, panel)
         return printer.finish("contraction", items)
+
+    def _is_interleaved(self) -> bool:
+        """Whether the rows are farther apart in the result than the batches."""
+        return bool(self._rows) and in_store_order(self._nest, [*self._product.batch, self._rows[-1]])[0] in self._rows
 
     def _starts(self, panel: Index) -> list[Index]:
         tile = self._tile
@@ -193,16 +200,26 @@ class _Contraction:
         results = printer.array("results", product.reduction.dtype, tile.rows * tile.columns)
         spill(printer, totals, results, 0, tile.columns)
         height, length = trips(product.rows), trips(product.columns)
-        common = math.gcd(tile.width, *[factor for _, factor in terms(length)])
-        width = common if 2 * common >= tile.width else tile.width
-        steps = ceil_div(length, width)
-        first = panel * (tile.columns // width)
+        width, steps_back = self._epilogue_width()
+        steps, first = ceil_div(length, width), panel * (tile.columns // width)
         pragma = "unroll" if unrolls_epilogue(self._nest, product) else ""
         with printer.loop("r", minimum(tile.rows, height - top), pragma=pragma) as r:
             row = top + r if height % tile.rows == 0 else printer.variable("row", height, top + r)
             with printer.loop("c", minimum(tile.columns // width, steps - first), pragma=pragma) as c:
-                column = printer.variable("step", steps, first + c) * width + lane(width)
+                start, within = printer.variable("step", steps, first + c) * width, c * width
+                if steps_back:
+                    start = printer.variable("column", length - width + 1, minimum(start, length - width))
+                    within = start - panel * tile.columns
+                column = start + lane(width)
                 place = Placement({**at, **spread(self._rows, row), **spread(self._columns, column)}, [column < length])
-                place.replace(product.reduction, results.at(r * tile.columns + c * width + lane(width)))
+                place.replace(product.reduction, results.at(r * tile.columns + within + lane(width)))
                 for store in placed(self._nest.stores, place):
                     printer.store(store.target, store.value)
+
+    def _epilogue_width(self) -> tuple[int, bool]:
+        """Its lanes, and whether its last vector steps back to stay whole. Otherwise that one may be partly masked."""
+        tile, length = self._tile, trips(self._columns)
+        if isinstance(length, int) and len(self._columns) == 1 and length % tile.columns > tile.width:
+            return tile.width, length % tile.width != 0
+        common = math.gcd(tile.width, *[factor for _, factor in terms(length)])
+        return common if 2 * common >= tile.width else tile.width, False
