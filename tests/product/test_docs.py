@@ -1,4 +1,4 @@
-"""Runs what the README and the client's page tell a reader to run, and follows every page's links."""
+"""Runs what the docs tell a reader to run, and follows every page's links."""
 
 import json
 import re
@@ -47,3 +47,12 @@ def test_links_lead_to_files_and_the_readme_lists_every_page():
         for target in re.findall(r"\]\((?!https?:)([^)#\s]+)", re.sub(r"```.*?```", "", page.read_text(), flags=re.S)):
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
+
+
+def test_the_http_page_gives_the_reply_shown(url):
+    command = blocks("docs/http.md", "sh")[0]
+    assert command.startswith("curl localhost:8000/")
+    reply = json.loads(subprocess.check_output(["sh", "-c", command.replace("localhost:8000", url)]))
+    shown = json.loads(blocks("docs/http.md", "json")[0])
+    assert reply["outputs"] == shown["outputs"]
+    assert reply["stats"].keys() == shown["stats"].keys()
