@@ -90,7 +90,9 @@ class _Launches(Bound):
         self._schedule = schedule
         self._kernels = kernels
         self._ranges: list[Range] = [kernel.range(choice.groups) for kernel, choice in zip(kernels, schedule.choices)]
-        self._launches = LaunchList(workload.device.queue, self._ranges)
+        widest = max((choice.groups for choice in schedule.choices), default=0)
+        self._queue = workload.device.queue_for(widest, self.operations)
+        self._launches = LaunchList(self._queue, self._ranges)
         self._sizes = [argument for kernel in kernels for argument in kernel.size_arguments(sizes)]
         self._has_status = any(buffer.kind == "status" for buffer in plan.buffers)
         self._turn = object()
@@ -105,7 +107,7 @@ class _Launches(Bound):
         timings: list[Timing] | None = None,
     ) -> Outputs:
         device = self.device
-        memory, queue, status = device.memory, device.queue, device.status
+        memory, queue, status = device.memory, self._queue, device.status
         shared = memory.shared
         held: list[object] = []
         leases: dict[str, Lease] = {}

@@ -22,6 +22,10 @@ from engine.runtime.memory import Memory, SeparateMemory, SharedMemory
 from engine.runtime.probe import probed
 from engine.runtime.workload import NotFinite
 
+_OWN_THREAD, _OWN_THREAD_PROPERTY = "cl_intel_exec_by_local_thread", 1 << 31
+"""An extension for queues whose kernels run in the thread that enqueues them."""
+_TINY_OPERATIONS = 1 << 18
+
 
 class OpenCLDevice(Device):
     """Listing one costs nothing. `open` makes its context, which may take hundreds of megabytes."""
@@ -53,6 +57,15 @@ class OpenCLDevice(Device):
         """Equal for devices that can run each other's binaries."""
         driver = [self.platform, self.handle.platform.version, self.name, self.handle.driver_version]
         return repr([*driver, self.build_options, host.cpu_features() if self.kind == "cpu" else ""])
+
+    def queue_for(self, groups: int, operations: int) -> cl.CommandQueue:
+        """For a run whose widest launch has `groups`. Waking a CPU's workers would take longer than a tiny one."""
+        is_tiny = groups <= 1 and operations <= _TINY_OPERATIONS and self.memory.shared
+        return self._own_thread_queue if is_tiny and _OWN_THREAD in self.target.features else self.queue
+
+    @cached_property
+    def _own_thread_queue(self) -> cl.CommandQueue:
+        return cl.CommandQueue(self.queue.context, properties=_OWN_THREAD_PROPERTY)
 
     def open(self) -> None:
         if self._is_open:

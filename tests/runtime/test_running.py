@@ -150,10 +150,10 @@ def test_a_device_that_stops_responding_is_lost(new_engine):
             cl.Buffer(self.context, 0, 0)
 
     engine = new_engine()
-    engine.run(plus(1), ones(3))
+    engine.run(plus(1), ones(1 << 19))
     engine.default_device.queue = DeadQueue(engine.default_device.queue.context)
     assert engine.healthy
     for g in (plus(1), plus(2)):
         with pytest.raises(DeviceLost):
-            engine.run(g, ones(3))
+            engine.run(g, ones(1 << 20))
     assert not engine.healthy
