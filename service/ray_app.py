@@ -3,7 +3,6 @@
 import asyncio
 from typing import Any
 
-from fastapi import FastAPI
 from ray import serve
 from ray.serve.config import RequestRouterConfig
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -34,10 +33,9 @@ class CopiedBodies:
 class Replica:
     def __init__(self, settings: dict[str, Any]) -> None:
         self._app = create_app(Settings(**settings))
-        self._app.add_middleware(CopiedBodies)
 
-    def __serve_build_asgi_app__(self) -> FastAPI:
-        return self._app
+    def __serve_build_asgi_app__(self) -> ASGIApp:
+        return CopiedBodies(self._app)
 
     async def check_health(self) -> None:
         """Ray sends a new replica nothing until this first returns, and replaces one for which it raises."""

@@ -16,7 +16,11 @@ from uuid import uuid4
 import httpx
 import numpy as np
 import pytest
+import ray
 import yaml
+from ray import serve
+from ray.serve.context import _get_global_client
+from ray.serve.schema import ServeDeploySchema
 
 from fusewire import Client, Unauthorized
 from tests.product.samples import accumulator, doubler
@@ -69,11 +73,9 @@ def cluster(s3):
     with tempfile.TemporaryDirectory() as home, pytest.MonkeyPatch.context() as patch:
         # Without this file Ray asks the clouds' metadata services where it is, even with usage statistics off.
         Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
-        only_loopback = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0", "HOME": home}
-        for name, value in (s3 | only_loopback).items():
+        for name, value in (s3 | {"HOME": home}).items():
             patch.setenv(name, value)
-        import ray
-
+        assert not ray._private.ray_constants.ENABLE_RAY_CLUSTER, "Ray would listen beyond loopback"
         ray.init(address="local", num_cpus=4, include_dashboard=False, object_store_memory=200 << 20, _temp_dir=home)
         try:
             yield Cluster()
@@ -83,18 +85,12 @@ def cluster(s3):
 
 class Cluster:
     def __init__(self):
-        from ray import serve
-
         port = free_port()
         self.url = f"http://127.0.0.1:{port}"
         serve.start(http_options={"host": "127.0.0.1", "port": port})
         self.scale(2)
 
     def scale(self, replicas):
-        from ray import serve
-        from ray.serve.context import _get_global_client
-        from ray.serve.schema import ServeDeploySchema
-
         (application,) = yaml.safe_load(MANIFEST.read_text())["applications"]
         application["args"] = {"store": "s3://graphs/test", "api_key": KEY, "workers": 1}
         (deployment,) = application["deployments"]
@@ -196,8 +192,6 @@ def test_contexts_keep_their_replicas_when_another_is_added(cluster):
 
 
 def replica_pids():
-    from ray.serve.context import _get_global_client
-
     replicas = _get_global_client().get_serve_details()["applications"]["fusewire"]["deployments"]["fusewire"][
         "replicas"
     ]
