@@ -43,8 +43,8 @@ def store(printer: Printer, target: Fetch, bits: Value) -> None:
         with printer.when(*target.guards):
             printer.line(f"{pointer.name}[{printer.index(target.offset).text}] = {bits.text};")
     elif span and span.step == 1:
-        address, aligned = _address(printer, target, at_lane(target.offset, 0), width)
-        whole = f"*{address.text} = {bits.text};" if aligned else f"vstore{width}({bits.text}, 0, {address.text});"
+        address, is_whole = _address(printer, target, at_lane(target.offset, 0), width)
+        whole = f"*{address.text} = {bits.text};" if is_whole else f"vstore{width}({bits.text}, 0, {address.text});"
         if not target.guards:
             printer.line(whole)
             return
@@ -82,13 +82,17 @@ def _guarded(printer: Printer, value: Value, guards: tuple[Truth, ...], zero: st
 
 
 def _address(printer: Printer, fetch: Fetch, offset: Index, width: int) -> tuple[Value, bool]:
-    """A pointer to an element, or if it is aligned, to a whole vector. GPUs move a vector at once only that way."""
+    """A pointer to an element, or where that can be had to a whole vector, which is then moved at once."""
     pointer, at = printer.pointer(fetch.memory), printer.index(offset)
     text = f"{pointer.name} + ({at.text})" if " " in at.text else f"{pointer.name} + {at.text}"
-    aligned = printer.target.family == "gpu" and width > 1 and offset % width == 0
-    if aligned:
+    is_whole = printer.target.family == "gpu" and width > 1 and offset % width == 0
+    if is_whole:
         text = f"({pointer.space} {memory_type(fetch.memory.dtype, width)}*)({text})"
-    return Value(text, max(pointer.depth, at.depth)), aligned
+    elif width > 1 and "clang" in printer.target.features:  # PoCL's `vload` reads element by element
+        whole, is_whole = memory_type(fetch.memory.dtype, width), True
+        printer.define(f"loose_{whole}", f"typedef {whole} __attribute__((aligned(1))) loose_{whole};")
+        text = f"({pointer.space} loose_{whole}*)({text})"
+    return Value(text, max(pointer.depth, at.depth)), is_whole
 
 
 def _load_pattern(printer: Printer, fetch: Fetch, distances: tuple[int, ...], guards: tuple[Truth, ...]) -> Value:
@@ -101,8 +105,8 @@ def _load_pattern(printer: Printer, fetch: Fetch, distances: tuple[int, ...], gu
     def window(start: int) -> Value:
         if width == 1:
             return load(printer, Fetch(fetch.memory, first + start, ()))
-        address, aligned = _address(printer, fetch, first + start, width)
-        return Value(f"*{address.text}" if aligned else f"vload{width}(0, {address.text})", address.depth)
+        address, is_whole = _address(printer, fetch, first + start, width)
+        return Value(f"*{address.text}" if is_whole else f"vload{width}(0, {address.text})", address.depth)
 
     result_type = memory_type(dtype, len(distances))
     if distances == tuple(range(width)):

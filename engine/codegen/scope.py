@@ -85,8 +85,11 @@ class Scope(Source):
     def helper(self, definition: str, qualifiers: str = "inline") -> str:
         """Defines a function for this routine to call, and returns its name."""
         name = definition[: definition.index("(")].split()[-1]
-        self._helpers.setdefault(name, f"static {qualifiers} {definition}")
+        self.define(name, f"static {qualifiers} {definition}")
         return name
+
+    def define(self, name: str, text: str) -> None:
+        self._helpers.setdefault(name, text)
 
     def report(self, word: int, condition: str, depth: int | None = None) -> None:
         """Sets a word of the status buffer if `condition` holds."""
