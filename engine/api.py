@@ -11,6 +11,7 @@ from engine.errors import FusewireError, IndexOutOfRange, InvalidRequest, Proble
 from engine.flow.runner import FlowRunner
 from engine.graph.model import Graph
 from engine.graph.strip import stripped
+from engine.lowering.contents import NeedsContents
 from engine.plan import Plan, Target
 from engine.runtime.batches import Batcher
 from engine.runtime.compilation import Compilation, warm_up
@@ -145,7 +146,7 @@ class Engine:
         outputs: Collection[str] | None = None,
         keep: Mapping[str, str] | None = None,
         if_version: int | None = None,
-        before_commit: Callable[[], None] | None = None,
+        before_commit: Callable[[Result], None] | None = None,
         interrupt: Interrupt | None = None,
     ) -> Result:
         """Runs on a context's tensors. `keep` maps outputs to the names that they take there.
@@ -158,7 +159,7 @@ class Engine:
         with context.held(if_version):
             result = self._runner.run(graph, context.values_for(graph, inputs), options, outputs, keep, interrupt)
             if before_commit:
-                before_commit()
+                before_commit(result)
             result.context_version = context.commit({name: result.kept[output] for output, name in keep.items()})
         return result
 
@@ -177,9 +178,15 @@ class Engine:
         return self._runner.plan(graph, placeholders(graph, shapes), options)
 
     def warm(self, graph: Graph, shapes: Shapes, options: RunOptions = DEFAULTS, *, exact: bool = False) -> Stats:
-        """Prepares a workload that serves these shapes, and runs it on zeros so that its memory is in place."""
+        """Prepares a workload that serves these shapes, and runs it on zeros so that its memory is in place.
+
+        A graph whose sizes come from an input's contents is left to its first run.
+        """
         inputs = placeholders(graph, shapes)
-        bound, stats = self._runner.prepare(graph, inputs, options, exact=exact, by_shape=True)
+        try:
+            bound, stats = self._runner.prepare(graph, inputs, options, exact=exact, by_shape=True)
+        except NeedsContents:
+            return Stats("miss", self.device(options.device).id, 0, 0, 0.0, 0.0, 1)
         if bound.device.kind != "reference" and not isinstance(bound, Tree):  # on zeros, a loop may never end
             with suppress(IndexOutOfRange):
                 self._runner.run(graph, inputs, options, None, ())

@@ -2,9 +2,13 @@
 
 from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
-Size = Annotated[int, Field(ge=0, lt=2**63)]
+_WHOLE = BeforeValidator(lambda x: int(x) if isinstance(x, float) and x.is_integer() else x)
+"""JSON has one kind of number, so 3.0 is the integer 3."""
+
+Integer = Annotated[int, _WHOLE]
+Size = Annotated[int, Field(ge=0, lt=2**63), _WHOLE]
 Shapes = dict[str, Annotated[list[Size], Field(max_length=64)]]
 
 

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, SkipValidation
 
-from schemas.base import Reply, Sent
+from schemas.base import Integer, Reply, Sent
 from schemas.graph import Graph, GraphId
 from schemas.tensor import Tensor, TensorType, Values
 
@@ -35,9 +35,9 @@ class StoredRunRequest(Sent):
     encoding: Encoding = "data"
     options: Options | None = None
     context: str | None = None
-    keep: dict[str, str] | None = None
+    keep: dict[str, Annotated[str, Field(min_length=1)]] | None = None
     """From outputs to the names that they take in the context, instead of being returned."""
-    if_version: int | None = None
+    if_version: Integer | None = None
     """The run happens only if the context is at this version."""
 
 

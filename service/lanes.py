@@ -10,6 +10,7 @@ from math import inf
 
 from engine.api import QUICK_S, Engine, Result, RunOptions
 from engine.dtypes import Array
+from engine.errors import FusewireError
 from engine.graph.model import Graph
 
 BATCH_S = 0.25
@@ -109,4 +110,17 @@ class Lane:
     def _outcomes(self, batch: list[Job]) -> list[Result | Exception]:
         if len(batch) < 2:
             return [job.run_alone() for job in batch]
-        return [*self._engine.run_batch(batch[0].graph, [job.inputs for job in batch], batch[0].options)]
+        graph = batch[0].graph
+        outcomes = self._engine.run_batch(graph, [job.inputs for job in batch], batch[0].options)
+        return [
+            _own_outcome(job) if isinstance(outcome, Exception) and job.graph is not graph else outcome
+            for job, outcome in zip(batch, outcomes)
+        ]
+
+
+def _own_outcome(job: Job) -> Result | Exception:
+    """Graphs with one id share a batch, and an error has to name the nodes as its own caller does."""
+    try:
+        return job.run_alone()
+    except FusewireError as error:
+        return error

@@ -33,6 +33,8 @@ class Run:
     context: Context | None = None
     keep: dict[str, str] | None = None
     if_version: int | None = None
+    check_reply: Callable[[Result], None] = lambda _: None
+    """Refuses a result that the reply can't hold, before a context is changed."""
     queue_ms: float = 0.0
     """Filled in by the scheduler."""
 
@@ -128,13 +130,18 @@ class Scheduler:
         arguments = (run.served.graph, run.inputs, run.options)
         if run.context is None:
             return self._engine.run(*arguments, outputs=run.outputs, interrupt=fate.interrupt)
+
+        def before_commit(result: Result) -> None:
+            run.check_reply(result)
+            fate.commit()
+
         return self._engine.run_in(
             run.context,
             *arguments,
             outputs=run.outputs,
             keep=run.keep,
             if_version=run.if_version,
-            before_commit=fate.commit,
+            before_commit=before_commit,
             interrupt=fate.interrupt,
         )
 

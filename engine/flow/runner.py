@@ -12,9 +12,11 @@ from msgspec.structs import replace
 from engine.dtypes import Array
 from engine.errors import InvalidGraph, InvalidTensor, LimitExceeded
 from engine.flow.facts import find_facts
+from engine.flow.stages import unforeseen_plan
 from engine.flow.tree import TreeWorkload
 from engine.graph.model import Graph
 from engine.graph.strip import stripped
+from engine.lowering.contents import NeedsContents
 from engine.lowering.walk import NeedsStages
 from engine.runtime.compilation import Compiled, Order
 from engine.runtime.device import Value
@@ -31,6 +33,9 @@ class FlowRunner(Runner):
                 return super().plan(graph, placeholders, options)
             except NeedsStages as need:
                 tree = self._split(order, need)
+            except NeedsContents:
+                plan = unforeseen_plan(graph, on_host=order.device.kind == "reference")
+                return {**plan, "signature": {name: list(x.shape) for name, x in placeholders.items()}, "pinned": []}
 
         def describe(stage: Graph, inputs: Mapping[str, Array], on_host: bool) -> dict[str, Any] | None:
             with _if_foreseeable():

@@ -121,9 +121,13 @@ class Stage(Step):
                 pass
             else:
                 plan = preview.describe(self._typed(inputs, preview.facts), inputs, self.on_host)
-        nodes = [node.label for node in self.graph.nodes]
-        plan = plan or plan_of([{"kind": "host" if self.on_host else "kernel", "nodes": nodes, "reason": UNFORESEEN}])
+        plan = plan or unforeseen_plan(self.graph, on_host=self.on_host)
         return {**plan, "steps": [{**step, "nodes": list(map(preview.label, step["nodes"]))} for step in plan["steps"]]}
+
+
+def unforeseen_plan(graph: Graph, *, on_host: bool) -> dict[str, Any]:
+    nodes = [node.label for node in graph.nodes]
+    return plan_of([{"kind": "host" if on_host else "kernel", "nodes": nodes, "reason": UNFORESEEN}])
 
 
 def _nested(tree: Tree, run: Run, inputs: Mapping[str, Value], keep: list[str]) -> Outputs:

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from engine.errors import FusewireError, Problem, quoted
 from engine.flow.facts import Facts
 from engine.flow.split import Split
 from engine.flow.stages import Stage
 from engine.flow.steps import Describe, Frame, Preview
 from engine.graph.bodies import nested_nodes
-from engine.graph.model import Graph
+from engine.graph.model import Graph, Node
 from engine.plan import Plan
 from engine.runtime.compilation import Order
 from engine.runtime.device import Device, DeviceTensor, Value, on_host
@@ -76,6 +77,17 @@ class _Bound(Tree):
 
     def relabelling(self, graph: Graph) -> Callable[[str], str]:
         return _relabelling(self._tree.graph, graph)
+
+    def respelt(self, error: FusewireError, graph: Graph) -> FusewireError:
+        if graph is self._tree.graph or not any(problem.node for problem in error.problems):
+            return error
+        twins = {a.label: (a, b) for a, b in zip(nested_nodes(self._tree.graph), nested_nodes(graph))}
+        return type(error)(*[_moved(x, *twins[x.node]) if x.node in twins else x for x in error.problems])
+
+
+def _moved(problem: Problem, first: Node, other: Node) -> Problem:
+    message = problem.message.replace(quoted(first.label), quoted(other.label), 1)
+    return Problem(message, problem.pointer.replace(first.pointer, other.pointer, 1), other.label)
 
 
 def _relabelling(first: Graph, other: Graph) -> Callable[[str], str]:

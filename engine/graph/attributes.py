@@ -7,7 +7,7 @@ import numpy as np
 
 from engine.dtypes import BY_ONNX, FLOAT32, INT64, Array, DType
 from engine.errors import Problem, UnsupportedOperator, quoted, suggestion
-from engine.graph.fields import read_dtype, read_name, refuse
+from engine.graph.fields import read_dtype, read_name, refuse, whole
 from engine.graph.model import Constant, Subgraph
 from engine.graph.numbers import to_array
 from engine.ops.schema import Attribute
@@ -37,6 +37,8 @@ def read_attribute(declared: Mapping[str, Attribute], name: str, value: Any, poi
 
 
 def _normal(attribute: Attribute, name: str, value: Any, pointer: str) -> Any:
+    if attribute.kind == "dtype":
+        value = whole(value)
     match attribute.kind, value:
         case "int", int() if -(2**63) <= value < 2**63:
             return int(value)

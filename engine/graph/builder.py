@@ -26,6 +26,8 @@ class Reading:
     limits: GraphLimits
     report: Report = field(default_factory=Report)
     nodes: int = 0
+    unsupported: dict[str, list[Node]] = field(default_factory=dict)
+    """Nodes that were left out and are not yet in the report, by what is to be said of them."""
     _serials: Iterator[int] = field(default_factory=count)
 
     def charge(self, nodes: int, pointer: str = "") -> None:
@@ -99,7 +101,7 @@ class Builder:
         used = chain(*[node.inputs for node in draft.nodes], results)
         captures = tuple(dict.fromkeys(x for x in used if isinstance(x, str) and x not in self._places))
         graph = replace(draft, inputs={})
-        if not self.report.problems:
+        if not (self.report.problems or self.reading.unsupported):
             graph = identified(graph, [*parameters, *captures])
         return Subgraph(graph, tuple(parameters), captures)
 
@@ -133,9 +135,9 @@ def _uses(node: Node, names: set[str]) -> Iterator[tuple[Node, str, str]]:
         captured = names.intersection(subgraph.captures)
         for inner in subgraph.graph.nodes:
             yield from _uses(inner, captured)
-        for position, name in subgraph.graph.outputs.items():
+        for output, name in subgraph.graph.outputs.items():
             if name in captured:
-                yield node, name, node.pointer + pointer_to("attributes", key, "outputs", position)
+                yield node, name, node.pointer + pointer_to("attributes", key, "outputs", output)
 
 
 def _input_pointer(node: Node, position: int) -> str:

@@ -53,11 +53,17 @@ def read_dtype(value: Any, pointer: str) -> DType:
     return BY_NAME[value]
 
 
+def whole(value: Any) -> Any:
+    """JSON has one kind of number, so 3.0 is the integer 3. Anything else stays as it is."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
 def read_shape(value: Any, pointer: str, *, symbolic: bool = False) -> tuple[Any, ...]:
     """A list of sizes. In a symbolic shape, a size may also be a name or null."""
     if not isinstance(value, list | tuple):
         refuse(f"expected a list of sizes, got {quoted(value)}", pointer)
     check_rank(len(value), pointer)
+    value = tuple(map(whole, value))
     for axis, size in enumerate(value):
         if symbolic and isinstance(size, str):
             read_name(size, f"{pointer}/{axis}")

@@ -80,7 +80,6 @@ class _Importer:
         self.report = reading.report
         self.functions = functions
         self.folder = folder
-        self.unsupported: dict[str, list[Node]] = {}
         self.refused: dict[tuple[str, int], str] = {}
 
     def graph(self, model: onnx.ModelProto, check: Check | None) -> Graph:
@@ -103,7 +102,7 @@ class _Importer:
 
     def _report_unsupported(self) -> None:
         """One problem for each operator, however often it is used."""
-        for message, (first, *others) in self.unsupported.items():
+        for message, (first, *others) in self.reading.unsupported.items():
             uses = f" (used by {len(others) + 1} nodes)" if others else ""
             self.report.include(UnsupportedOperator(message + uses), first.pointer, first.label)
 
@@ -153,7 +152,7 @@ class _Importer:
                 self.refused[key] = f"{quoted(node.op)} {reason}"
                 if len(self.refused) >= MAX_PROBLEMS:
                     self._report_unsupported()
-        self.unsupported.setdefault(self.refused[key], []).append(node)
+        self.reading.unsupported.setdefault(self.refused[key], []).append(node)
         return None
 
     def _attributes(

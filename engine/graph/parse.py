@@ -12,7 +12,7 @@ from engine.graph.attributes import read_attribute
 from engine.graph.builder import Builder, Check, Reading, attributes_of, trimmed_outputs, wired
 from engine.graph.calls import inline
 from engine.graph.canonical import constant_of
-from engine.graph.fields import field_problems, read_dtype, read_name, read_object, read_shape, refuse
+from engine.graph.fields import field_problems, read_dtype, read_name, read_object, read_shape, refuse, whole
 from engine.graph.limits import DEFAULT_LIMITS, GraphLimits
 from engine.graph.model import CALL, DEFAULT_OPSET, Constant, Graph, Literal, Node, Subgraph, TensorType
 from engine.graph.numbers import flattened, to_array
@@ -55,7 +55,7 @@ class _Reader:
         nodes = self._member(fields, "nodes", list, pointer)
         self.builder.reading.charge(len(nodes), f"{pointer}/nodes")
         with self.report.catching():
-            self._read_opset(fields.get("opset"), f"{pointer}/opset")
+            self._read_opset(whole(fields.get("opset")), f"{pointer}/opset")
         for name, declaration in self._member(fields, "inputs", dict, pointer).items():
             with self.report.catching(subject=f"input {quoted(name)}"):
                 self._read_input(name, declaration, pointer + pointer_to("inputs", name))

@@ -6,7 +6,7 @@ import numpy as np
 
 from engine.dtypes import FLOAT32, DType
 from engine.errors import quoted
-from engine.graph.fields import read_dtype, read_object, refuse
+from engine.graph.fields import read_dtype, read_object, refuse, whole
 from engine.graph.model import Quantization
 from engine.graph.numbers import to_array
 
@@ -27,7 +27,7 @@ def read_quantization(
         refuse("a scale is a positive, finite number, or a list of them", f"{pointer}/scale")
     if zero_point.shape not in ((), (scale.size,)):
         refuse(f"there are {scale.size} scales and {zero_point.size} zero points", f"{pointer}/zero_point")
-    axis = _axis(fields.get("axis"), scale.size, shape, pointer) if scale.ndim else None
+    axis = _axis(whole(fields.get("axis")), scale.size, shape, pointer) if scale.ndim else None
     axis = axis if scale.size > 1 else None
     scales = tuple(float(str(number)) for number in scale.flat)  # the shortest decimal of each float32
     return Quantization(dtype, scales, tuple(np.broadcast_to(zero_point, scale.size).tolist()), axis)

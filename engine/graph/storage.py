@@ -4,6 +4,7 @@ import json
 import math
 import mmap
 import struct
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from hashlib import sha256
 from pathlib import Path
@@ -12,7 +13,7 @@ from typing import Any
 import numpy as np
 from msgspec import MsgspecError, msgpack
 
-from engine.dtypes import BY_NAME, DType
+from engine.dtypes import BY_NAME, Array, DType
 from engine.errors import CorruptGraph
 from engine.graph.model import Constant, Graph, Literal, Node, Quantization, Subgraph, TensorType
 
@@ -22,6 +23,10 @@ ALIGNMENT = 128
 _MAGIC = b"FUSEWIRE"
 _HEADER = struct.Struct("<8sIQQ32s")
 """The magic, the format's version, the lengths of the structure and of the weights, and the structure's SHA-256."""
+
+
+class _Mapping(mmap.mmap):
+    """Of a stored graph. It is read-only, so its pages can be dropped at any time."""
 
 
 def save(graph: Graph, path: Path) -> None:
@@ -44,7 +49,7 @@ def load(path: Path) -> Graph:
         header = file.read(_HEADER.size)
         if len(header) < _HEADER.size or not header.startswith(_MAGIC):
             raise CorruptGraph("the stored file is not a Fusewire graph")
-        mapped = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+        mapped = memoryview(_Mapping(file.fileno(), 0, access=mmap.ACCESS_READ))
     _, version, structure_length, weights_length, checksum = _HEADER.unpack(header)
     if version != FORMAT_VERSION:
         raise CorruptGraph(f"the stored graph has format {version}, and this release reads format {FORMAT_VERSION}")
@@ -56,6 +61,18 @@ def load(path: Path) -> Graph:
         return _Reader(mapped[start:]).graph(msgpack.decode(structure))
     except (MsgspecError, KeyError, TypeError, ValueError) as error:
         raise CorruptGraph("the stored graph holds something that this release doesn't know") from error
+
+
+def release_pages(arrays: Iterable[Array]) -> None:
+    """Takes the files that these weights are mapped from out of memory. What is read again comes back by itself."""
+    for mapping in {owner for owner in map(_owner, arrays) if isinstance(owner, _Mapping)}:
+        mapping.madvise(mmap.MADV_DONTNEED)
+
+
+def _owner(view: object) -> object:
+    if isinstance(view, np.ndarray):
+        return _owner(view.base)
+    return _owner(view.obj) if isinstance(view, memoryview) else view
 
 
 def _aligned(length: int) -> int:

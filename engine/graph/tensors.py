@@ -26,9 +26,9 @@ def decode_tensor(value: Any, declared: TensorType | None = None, pointer: str =
     if declared and dtype is not declared.dtype:
         refuse(f"the tensor is {dtype}, and the graph declares {declared.dtype}", f"{pointer}/dtype")
     array = _contents(fields, dtype, pointer)
+    quantization = read_quantization(fields.get("quantization"), f"{pointer}/quantization", dtype, array.shape)
     if declared is None:
         return array
-    quantization = read_quantization(fields.get("quantization"), f"{pointer}/quantization", dtype, array.shape)
     if quantization and quantization != declared.quantization:
         refuse("the tensor's quantization is not the one that the graph declares", f"{pointer}/quantization")
     return array if "shape" in fields else _completed(array, declared)

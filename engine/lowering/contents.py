@@ -33,6 +33,10 @@ _MOVEMENT = {"Gather", "Slice", "Split", "Reshape", "Squeeze", "Unsqueeze", "Tra
 """These fold over symbols: the first kind in all their inputs, and the second in their first."""
 
 
+class NeedsContents(UnsupportedOperator):
+    """Shapes alone don't settle a graph's program, so only a run can have it compiled."""
+
+
 def known_inputs(node: Node) -> dict[int, Known]:
     """The positions of the values whose contents the operator needs."""
     if node.op == ARGUMENTS or not (operator := schema_of(node.op, node.opset).operator).known:
@@ -128,12 +132,11 @@ class Readings:
 
     def read(self, tensor: Input, mark: Known) -> Tensor:
         name = tensor.name
+        dependence = f"a shape or an axis depends on the contents of {quoted(name)}"
+        if pin(tensor.size) > SMALL:
+            raise UnsupportedOperator(f"{dependence}, which may have at most {SMALL} elements")
         if name not in self._arrays:
-            raise UnsupportedOperator(
-                f"a shape or an axis depends on the contents of {quoted(name)}, "
-                f"which takes a run where that has at most {SMALL} elements"
-            )
-        pin(tensor.size)
+            raise NeedsContents(dependence)
         if name not in self.counted and name not in self.pinned:
             if self._general and mark is Known.SIZES and holds_sizes(tensor):
                 numbers = self._arrays[name].ravel().tolist()

@@ -85,12 +85,12 @@ class Survey(Walk):
         return self._with_any_sizes(node, operands, unknown)
 
     def _unclamped(self, node: Node, result: Value) -> list[Value]:
-        """The first 100 of what a run finds are often fewer. Any other slice is taken to be within its axis."""
+        """The first 100 along an open axis may be fewer."""
         source = self._operands(node)[0]
         if not isinstance(source, Tensor | Quantized):
             return [result]
         pairs = enumerate(zip(stored(source).shape, stored(result).shape))
-        axes = [axis for axis, (size, part) in pairs if part not in (size, 1) and _is_found(size)]
+        axes = [axis for axis, (size, part) in pairs if part not in (size, 1) and _may_clamp(size, part)]
         return [_opaque(node.outputs[0] or "", result, axes) if axes else result]
 
     def _with_any_sizes(self, node: Node, operands: list[Operand], unknown: Mapping[int, Value]) -> list[Value]:
@@ -265,9 +265,10 @@ def surveyed(graph: Graph, signature: Mapping[str, Shape], nodes: Iterable[Node]
     return survey
 
 
-def _is_found(size: Size) -> bool:
-    """Whether it depends on a symbol that no input's declaration has."""
-    return any(str(symbol).startswith("\0") for symbol in leaves(size))
+def _may_clamp(size: Size, part: Size) -> bool:
+    """Whether an axis has a size that a run finds, or an open one that a slice's length doesn't follow."""
+    symbols = leaves(size)
+    return any(str(symbol).startswith("\0") or symbols.isdisjoint(leaves(part)) for symbol in symbols)
 
 
 def _replaced(operands: Sequence[Operand], others: Mapping[int, Value]) -> list[Operand]:

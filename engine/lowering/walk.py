@@ -14,7 +14,7 @@ from engine.ir.index import Shape
 from engine.ir.known import KnownValues, NeedsValues
 from engine.ir.tensor import Input, Tensor, Weight, in_order, table
 from engine.lowering.arguments import lower_arguments
-from engine.lowering.contents import Readings, Sources, known_inputs, with_contents
+from engine.lowering.contents import NeedsContents, Readings, Sources, known_inputs, with_contents
 from engine.lowering.node import constant_tensor
 from engine.lowering.quantized import NodeLowering, Operand, Quantized, Value, labelled, stored
 from engine.ops.operands import one_element
@@ -126,7 +126,7 @@ class Lowering(Walk):
         if self._has_inputs(node):
             try:
                 self._define(node, self._inlined(node, position) if node.op == "If" else self._call(node), position)
-            except NeedsStages:
+            except (NeedsStages, NeedsContents):
                 raise
             except InvalidGraph as error:
                 self._blame(node, error)

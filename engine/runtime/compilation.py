@@ -12,6 +12,7 @@ import msgspec
 from engine.compiler import compile_plan
 from engine.dtypes import Array
 from engine.graph.model import SMALL, Graph
+from engine.graph.storage import release_pages
 from engine.graph.strip import stripped
 from engine.lowering.graph import Example, lower
 from engine.plan import Options, Plan
@@ -140,4 +141,6 @@ class Compilation:
             if device.id not in self._programs:
                 self._programs[device.id] = Programs(device, self._disk, self.workers)
         programs, builds = self._programs[device.id].get(plan.kernels)
-        return OpenCLWorkload(device, plan, programs, weights, Budget(self._limits, device)), builds
+        workload = OpenCLWorkload(device, plan, programs, weights, Budget(self._limits, device))
+        release_pages(weights.values())  # most have been packed, or copied to the device
+        return workload, builds

@@ -4,7 +4,7 @@ from collections.abc import Collection, Hashable, Iterable, Mapping
 from time import monotonic, perf_counter
 from typing import Any
 
-from engine.errors import DeviceLost
+from engine.errors import DeviceLost, FusewireError
 from engine.graph.model import Graph
 from engine.plan import Options
 from engine.runtime.budget import Budget
@@ -134,8 +134,11 @@ class Runner:
     ) -> Result:
         stats = run.stats
         started, compile_ms = perf_counter(), stats.compile_ms
-        with self._compilation.workers.allowance():
-            fetched, kept = tree.perform(run, inputs, outputs, keep)
+        try:
+            with self._compilation.workers.allowance():
+                fetched, kept = tree.perform(run, inputs, outputs, keep)
+        except FusewireError as error:
+            raise tree.respelt(error, graph) from None
         stats.run_ms = (perf_counter() - started) * 1e3 - (stats.compile_ms - compile_ms)
         if run.options.profile:
             label = tree.relabelling(graph)

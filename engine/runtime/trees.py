@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
+from engine.errors import FusewireError
 from engine.graph.model import Graph
 from engine.runtime.budget import Budget
 from engine.runtime.device import Value
@@ -53,6 +54,10 @@ class Tree(Bound):
     @abstractmethod
     def relabelling(self, graph: Graph) -> Callable[[str], str]:
         """From the labels that its steps record to those in another spelling of its graph."""
+
+    @abstractmethod
+    def respelt(self, error: FusewireError, graph: Graph) -> FusewireError:
+        """An error of its run, about the nodes as they are in another spelling of its graph."""
 
     def run(
         self,

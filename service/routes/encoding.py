@@ -60,10 +60,23 @@ def accepted(header: bytes | None, default: str) -> str:
 
 async def as_text(exchange: Exchange, arrays: Iterable[Array], write: Callable[[], T], encoding: str = "data") -> T:
     """Calls `write`, which turns `arrays` into text, where that holds up nobody else."""
+    size = _text_size(exchange, arrays, encoding)
+    return write() if size <= VALUES_ON_THE_LOOP else await asyncio.to_thread(write)
+
+
+def _text_size(exchange: Exchange, arrays: Iterable[Array], encoding: str) -> int:
     size = sum(map(json_size, arrays))
     if encoding == "data" and size > (limit := exchange.service.settings.max_reply_values):
         raise past_limit(f"the reply would hold {size:,} values; ask for a binary encoding", "max_reply_values", limit)
-    return write() if size <= VALUES_ON_THE_LOOP else await asyncio.to_thread(write)
+    return size
+
+
+def check_reply(exchange: Exchange, form: str, encoding: str, result: Result) -> None:
+    """Raises what `run_reply` would."""
+    if form == JSON:
+        _text_size(exchange, result.outputs.values(), encoding)
+    else:
+        binary_reply(result.outputs, form, {})
 
 
 async def run_reply(exchange: Exchange, served: Served, result: Result, form: str, encoding: str) -> Reply:

@@ -1,6 +1,7 @@
 """What the engine makes of a graph, and what it can do, with nothing run for the caller."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import cache, partial
 
 import orjson
@@ -19,7 +20,7 @@ from service.playground.outline import outline
 from service.reading import checked, parsed, read_model, read_upload, run_options
 from service.replies import JSON, Reply, json_reply
 from service.routes import examples
-from service.routes.run import recalled
+from service.routes.run import NODES_IN_REQUEST, recalled
 from service.served import Served
 
 PLAN_ERRORS = (*GRAPH_ERRORS, "invalid_tensor", "device_lost")
@@ -76,7 +77,8 @@ async def plan(exchange: Current) -> Reply:
         served = await recalled(exchange, request.graph)
     else:
         served = await graphs.find(request.graph_id)
-    made = await _planned(exchange, exchange.service.engine.plan, served, request)
+    with nullcontext() if request.graph is None else NODES_IN_REQUEST:
+        made = await _planned(exchange, exchange.service.engine.plan, served, request)
     return json_reply(made | {"outline": outline(served.graph)} if request.outline else made)
 
 

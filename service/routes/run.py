@@ -1,6 +1,7 @@
 """The two run routes. The gate calls them directly, so they take nothing from FastAPI but their arguments."""
 
 import asyncio
+from functools import partial
 from typing import Any
 
 from fastapi import APIRouter
@@ -17,7 +18,7 @@ from service.openapi import GRAPH_ERRORS, described
 from service.reading import ON_THE_LOOP, checked, parsed, run_options
 from service.replies import JSON, Reply
 from service.routes import examples
-from service.routes.encoding import accepted, add_run_headers, decode_inputs, run_reply
+from service.routes.encoding import accepted, add_run_headers, check_reply, decode_inputs, run_reply
 from service.routes.run_query import PARAMETERS, fields_of, parse_shape
 from service.scheduler import Run
 from service.served import Served
@@ -27,6 +28,8 @@ RUN_ERRORS = (
     *("context_not_found", "tensor_not_found", "conflict"),
     *("invalid_tensor", "index_out_of_range", "device_lost", "deadline_exceeded"),
 )
+
+NODES_IN_REQUEST = Relocated("/nodes/", "/graph/nodes/")
 
 router = APIRouter(tags=["Runs"])
 
@@ -47,7 +50,8 @@ async def run(exchange: Current) -> Reply:
     body = await exchange.body()
     request = checked(RunRequest, await parsed(exchange, body, parse_around_graph))
     served = await recalled(exchange, request.graph)
-    return await _answer(exchange, served, request, await _inputs(served, request, len(body)), JSON)
+    with NODES_IN_REQUEST:
+        return await _answer(exchange, served, request, await _inputs(served, request, len(body)), JSON)
 
 
 @router.post(
@@ -124,12 +128,13 @@ async def _answer(
     service = exchange.service
     options = request.options
     run = Run(served, inputs, run_options(options), request.outputs, options.timeout_s if options else None)
+    form = accepted(exchange.headers.get(b"accept"), usual_form)
     if request.context is not None:
+        run.check_reply = partial(check_reply, exchange, form, request.encoding)
         run.context = service.engine.contexts.get(request.context)
         run.keep, run.if_version = request.keep, request.if_version
     elif request.keep or request.if_version is not None:
         raise InvalidRequest(Problem("'keep' and 'if_version' need a 'context'", "/context"))
     result = await service.scheduler.run(run, exchange.disconnected)
-    form = accepted(exchange.headers.get(b"accept"), usual_form)
     reply = await run_reply(exchange, served, result, form, request.encoding)
     return add_run_headers(reply, served.graph.id, result, run.queue_ms)

@@ -1,4 +1,6 @@
 import pickle
+import re
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -62,3 +64,15 @@ def test_a_damaged_file_is_refused(path, damage, message):
     path.write_bytes(damage(path.read_bytes()))
     with pytest.raises(CorruptGraph, match=message):
         load(path)
+
+
+def test_raw_weights_leave_memory_once_they_are_packed(engine, tmp_path):
+    weights, x = np.ones((512, 512), np.float32), np.ones((64, 512), np.float32)
+    product = graph(node("MatMul", ["x", "w"], "y"), inputs={"x": declared([64, 512])}, constants={"w": weights})
+    save(product, tmp_path / "product")
+    stored = load(tmp_path / "product")
+    engine.prepare(stored, {"x": x})
+    mapping = Path("/proc/self/smaps").read_text().partition(str(tmp_path / "product"))[2]
+    assert int(re.search(r"Rss: *(\d+)", mapping)[1]) == 0
+    assert (engine.run(stored, {"x": x}).outputs["y"] == 512).all()
+    np.testing.assert_equal(stored.constants["w"].array, weights)

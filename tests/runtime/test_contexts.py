@@ -39,7 +39,7 @@ def test_a_written_tensor_is_a_copy_that_readers_cannot_change(engine):
 
 
 def test_a_run_that_fails_changes_nothing(engine):
-    def too_late():
+    def too_late(_):
         raise TimeoutError
 
     context = engine.contexts.create(ones(1))

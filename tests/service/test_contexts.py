@@ -1,6 +1,7 @@
 """Contexts over HTTP."""
 
 import numpy as np
+import pytest
 import safetensors.numpy
 
 from tests.service.samples import SAFETENSORS, array_of, graph, lookup, node, outputs_of, problem, store
@@ -54,3 +55,23 @@ def test_a_binary_run_in_a_context_whose_id_the_client_chose(http):
     assert http.post(path, params=query, content=body, headers=SAFETENSORS).headers["x-context-version"] == "1"
     reply = http.post(path, json={"context": "chosen-by-the-client", "inputs": {"total": [1, 0]}})
     assert outputs_of(reply)["y"].tolist() == [7, 6]
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "accept", "status"),
+    [("__metadata__", [1], "application/x-safetensors", 422), ("z", [10**10, 0], "application/json", 413)],
+)
+def test_a_run_whose_reply_cannot_be_written_changes_nothing(http, name, shape, accept, status):
+    context = http.post("/v1/contexts", json={"tensors": {"x": floats(1)}}).json()["id"]
+    nodes = node("Neg", ["x"]), node("ConstantOfShape", [shape], [name])
+    request = {"graph": graph(*nodes, outputs=["y", name], x=[1]), "context": context, "keep": {"y": "x"}}
+    assert http.post("/v1/run", json=request, headers={"Accept": accept}).status_code == status
+    assert http.get(f"/v1/contexts/{context}/tensors/x").json()["data"] == [1]
+
+
+def test_a_kept_tensor_needs_a_name_and_a_written_one_a_sound_quantization(http):
+    context = http.post("/v1/contexts", json={"tensors": {"total": floats(0, 0), "x": floats(1, 2)}}).json()["id"]
+    request = {"graph": ACCUMULATE, "context": context, "keep": {"y": ""}}
+    problem(http.post("/v1/run", json=request), 422, "invalid_request")
+    tensor = {"dtype": "int8", "data": [1], "quantization": {"scale": "large"}}
+    problem(http.put(f"/v1/contexts/{context}/tensors/q", json=tensor), 422, "invalid_tensor")
