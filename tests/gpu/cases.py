@@ -159,5 +159,5 @@ ATTENTIONS = {
     "a row with no key": attention(3, 9, 40, heads=(1, 1), mask=np.arange(27).reshape(3, 9) > 12),
     "tf32": attention(5, 9, 8, heads=(1, 1), precision="tf32"),
     "rounded to float16": attention(17, 66, 32, heads=(1, 1), precision="float16"),
-    "float16": attention(5, 9, 72, HALF, heads=(1, 1), tolerance=2e-3),
+    "float16": attention(5, 9, 72, HALF, heads=(1, 1), tolerance=3e-5),
 }

@@ -47,7 +47,8 @@ def attention(nest: Nest, view: Attention, target: Target, options: Options) -> 
     format = format_for([view.value, *(view.factors if view.product else ())], options)
     assert format, "attention is fused only where tensor cores may be used"
     classes = attention_schedules(view, format, target)
-    return stage_of(classes, lambda tile: _Attention(nest, view, format, tile, target).write())
+    is_exact = format.storage is not FLOAT32 and options.precision != "float16"
+    return stage_of(classes, lambda tile: _Attention(nest, view, format, tile, target).write(exact_weights=is_exact))
 
 
 class _Attention:
@@ -78,7 +79,8 @@ class _Attention:
             self._queries = staging(query, output.rows, depth, tile.rows, tile.depth)
             self._keys = staging(key, view.keys, depth, tile.keys, tile.depth)
 
-    def write(self) -> Routine:
+    def write(self, *, exact_weights: bool) -> Routine:
+        """With `exact_weights`, what rounding takes from the weights is multiplied too."""
         group, tile, corner = self._group, self._tile, self._corner
         sums = Sums(group, self._format, "sums", 1, tile.columns // COLUMNS)
         peaks = [group.register("peak", HIDDEN) for _ in range(2)]
@@ -97,6 +99,11 @@ class _Attention:
             for lower in range(2):
                 self._exponentiate(scores, sums, lower, peaks[lower], totals[lower])
             self._weigh(scores, sums)
+            if exact_weights:
+                for lower in range(2):
+                    with self._each(scores, lower) as (_, weight):
+                        group.assign(weight, weight - weight.cast(self._format.storage))
+                self._weigh(scores, sums)
         self._await()
         for lower in range(2):
             self._normalise(sums, lower, group.current(peaks[lower]), group.current(totals[lower]))

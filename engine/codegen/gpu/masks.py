@@ -8,7 +8,7 @@ from engine.passes.attention import Attention
 
 
 def last_visible_key(view: Attention) -> Index | None:
-    """A key after which a row's scores are all -inf. It depends on one of the rows' loops at most, and grows with it."""
+    """A key after which a row's scores are all -inf. It grows with at most one of the rows' loops."""
     if len(view.keys) != 1:
         return None
     for condition in _needed(view.score):

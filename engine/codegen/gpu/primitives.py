@@ -1,7 +1,8 @@
 """NVIDIA's instructions as OpenCL functions. Each has a twin in portable C that gives the same result.
 
 A *tile* is rows of one line each, in local memory. The 16-byte chunk `c` of row `r` lies at chunk `c ^ r % 8`, which
-spreads a column over all banks. In a warp's *fragment* of 8 rows by one chunk, lane `l` holds word `l % 4` of row `l / 4`.
+spreads a column over all banks. In a warp's *fragment* of 8 rows by one chunk, lane `l` holds word `l % 4` of
+row `l / 4`.
 """
 
 from dataclasses import dataclass
@@ -152,7 +153,7 @@ def sum_operands(format: Format, count: int) -> str:
 
 
 def mma(format: Format) -> Primitive:
-    """Adds a product to a warp's 16 by 8 sums. A lane has columns `l % 4 * 2` and the next, of rows `l / 4` and 8 on."""
+    """Adds to a warp's 16 by 8 sums. Lane `l` has columns `l % 4 * 2` and the next, of rows `l / 4` and 8 on."""
     name = format.name
     return Primitive(
         f"void mma_{name}({register_type(format.sums)}* sums, uint4 a, uint2 b, local uint* exchange)",

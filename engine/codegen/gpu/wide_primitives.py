@@ -39,7 +39,7 @@ def _descriptor(tile: str) -> str:
 
 
 def wgmma(format: Format, columns: int, *, from_registers: bool) -> Primitive:
-    """Multiplies one `part` of the four in a line. The product is added to the sums if `adds`, or else replaces them."""
+    """Multiplies one `part` of the four in a line. The product joins the sums if `adds`, or else replaces them."""
     name, count = format.name, columns // 2
     if from_registers:
         parameter, operand = "uint4 a", "{" + ", ".join(f"%{count + 2 + i}" for i in range(4)) + "}"
