@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 from engine.codegen.lanes import Lane, at_lane, is_gathered, lane, lane_in, pattern, width_of, windows
 from engine.codegen.scope import Value
-from engine.codegen.types import memory_type, vector
-from engine.ir.index import Condition, Index, Size, Truth, ceil_div, maximum, minimum, stride
+from engine.codegen.types import memory_type, signed, vector
+from engine.ir.index import Condition, Index, Size, Truth, ceil_div, clamp, maximum, minimum, stride
 from engine.ir.scalar import Scalar
 from engine.passes.address import Fetch
 
@@ -32,7 +32,15 @@ def load(printer: Printer, fetch: Fetch) -> Value:
     some = span.call(printer, "load")
     if distances is None:
         return some
-    whole, test = _load_pattern(printer, fetch, distances, span.is_whole), printer.condition(*span.is_whole)
+    if width <= _UNROLLED_LANES:
+        safe, whole = span.is_whole, _load_pattern(printer, fetch, distances, span.is_whole)
+    else:
+        # Away from the buffer's ends the lanes that aren't wanted can be read too, and then cleared.
+        first = at_lane(fetch.offset, 0)
+        safe = (first + min(distances) >= 0, first + max(distances) < fetch.memory.size)
+        whole, mask = _load_pattern(printer, fetch, distances, safe), span.mask(printer)
+        whole = Value(f"({mask.text} ? {whole.text} : ({memory_type(dtype, width)})0)", max(mask.depth, whole.depth))
+    test = printer.condition(*safe)
     return Value(f"{test.text} ? {whole.text} : {some.text}", max(test.depth, whole.depth, some.depth))
 
 
@@ -142,7 +150,7 @@ class _Span:
         slopes = {guard: slope for guard in fetch.guards if isinstance(slope := stride(guard.slack, along), int)}
         return cls(fetch, step, slopes) if len(slopes) == len(fetch.guards) else None
 
-    def call(self, printer: Printer, verb: str, *bits: str) -> Value:
+    def _limits(self) -> tuple[Index, Index]:
         first: Index = 0
         end: Index = self._width
         for guard, slope in self._slopes.items():
@@ -151,8 +159,19 @@ class _Span:
                 first = maximum(first, ceil_div(-slack, slope))
             else:
                 end = minimum(end, slack // -slope + 1 if slope else (slack + 1) * self._width)
+        return first, end
+
+    def mask(self, printer: Printer) -> Value:
+        kind = signed(self._fetch.memory.dtype.itemsize)
+        first, end = (printer.named(clamp(limit, 0, self._width)) for limit in self._limits())
+        lanes = f"({kind}{self._width})({', '.join(map(str, range(self._width)))})"
+        # Not `&&`, which Clang folds to 1 and not -1 when both vectors are constant.
+        test = f"({lanes} >= ({kind}){first.text}) & ({lanes} < ({kind}){end.text})"
+        return printer.name(f"{kind}{self._width}", Value(test, max(first.depth, end.depth)))
+
+    def call(self, printer: Printer, verb: str, *bits: str) -> Value:
         address, _ = _address(printer, self._fetch, at_lane(self._fetch.offset, 0), 1)
-        arguments = [address, *map(printer.index, (self.step, first, end))]
+        arguments = [address, *map(printer.index, (self.step, *self._limits()))]
         text = f"{self._helper(printer, verb)}({', '.join([*[argument.text for argument in arguments], *bits])})"
         return Value(text, max(argument.depth for argument in arguments))
 

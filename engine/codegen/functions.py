@@ -130,6 +130,6 @@ def spell(node: Apply, operands: list[str], width: int) -> str:
     if op in _INFIX:
         return f" {_INFIX[op]} ".join(operands)
     if op == "not":
-        return ("!" if dtype is BOOL else "~") + operands[0]
+        return ("!" if dtype is BOOL and width == 1 else "~") + operands[0]
     function = {"convert": f"convert_{name}", "bitcast": f"as_{name}"}.get(op, op)
     return f"{function}({', '.join(operands)})"

@@ -1,17 +1,20 @@
 """Pooling over a sliding window, or over the whole image."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from engine.ir.guards import holds
+from engine.ir.guards import estimate, holds
 from engine.ir.index import Index, Size, ceil_div, flatten, maximum, minimum, product, within
 from engine.ir.scalar import Scalar, all_of, scalar, where
 from engine.ir.tensor import Indices, Tensor, fold, tabulate
 from engine.ops.padding import padded_load
 from engine.ops.reductions import greatest, is_extreme, mean, summed
 from engine.ops.registry import operator
-from engine.ops.rules import require_choice, require_min_rank, require_sizes
+from engine.ops.rules import replaced, require_choice, require_min_rank, require_sizes
 from engine.ops.windows import Slide, sliding, sources
+
+_MUCH_OVERLAP = 25
 
 
 def pool_window(x: Tensor, attributes: Mapping[str, Any]) -> list[Slide]:
@@ -23,16 +26,36 @@ def pool_window(x: Tensor, attributes: Mapping[str, Any]) -> list[Slide]:
 def pooled(op: str, x: Tensor, slides: Sequence[Slide], element: Callable[[Indices, Indices], Scalar]) -> Tensor:
     """Folds `element(index, at)` over the indices `at` into `x` that each window covers."""
     shape = [*x.shape[:2], *[slide.count for slide in slides]]
-    # Some exporters write a global pool as a window far wider than the image.
-    reaches = [ceil_div(slide.before + size, slide.dilation) for slide, size in zip(slides, x.shape[2:])]
-    taps = [slide.taps if holds(slide.taps <= reach) else reach for slide, reach in zip(slides, reaches)]
+    taps = list(map(_useful_taps, slides, x.shape[2:]))
     return fold(op, shape, taps, lambda index, inner: element(index, index[:2] + sources(slides, index[2:], inner)))
+
+
+def _useful_taps(slide: Slide, size: Size) -> Size:
+    """Some exporters write a global pool as a window far wider than the image."""
+    reach = ceil_div(slide.before + size, slide.dilation)
+    return slide.taps if holds(slide.taps <= reach) else reach
+
+
+def _folded(op: str, x: Tensor, slides: Sequence[Slide], padding: float) -> Tensor:
+    """Windows that overlap much are folded one axis at a time, which takes the sum of their sides, not the product."""
+    if math.prod(estimate(slide.taps) / slide.stride for slide in slides if slide.count != 1) < _MUCH_OVERLAP:
+        return pooled(op, x, slides, lambda _, at: padded_load(x, at, padding))
+    for axis, slide in enumerate(slides, 2):
+        x = _folded_along(op, x, axis, slide, padding)
+    return x
+
+
+def _folded_along(op: str, x: Tensor, axis: int, slide: Slide, padding: float) -> Tensor:
+    def element(index: Indices, tap: Indices) -> Scalar:
+        return padded_load(x, replaced(index, axis, slide.source(index[axis], tap[0])), padding)
+
+    return fold(op, replaced(x.shape, axis, slide.count), [_useful_taps(slide, x.shape[axis])], element)
 
 
 @operator("MaxPool")
 def max_pool(x: Tensor, *, storage_order: int = 0, outputs: int, **window: Any) -> list[Tensor]:
     slides = pool_window(x, window)
-    y = pooled("max", x, slides, lambda _, at: padded_load(x, at, x.dtype.limits[0]))
+    y = _folded("max", x, slides, x.dtype.limits[0])
     if outputs == 1:
         return [y]
 
@@ -60,7 +83,7 @@ def _taps_between(slide: Slide, place: Index, low: Size, high: Size) -> Index:
 
 
 def window_mean(x: Tensor, slides: Sequence[Slide], *, count_padding: bool) -> Tensor:
-    sums = pooled("add", x, slides, lambda _, at: x[at])
+    sums = _folded("add", x, slides, 0)
 
     def count(places: Indices) -> Scalar:
         result = scalar(1, sums.dtype)
@@ -85,7 +108,7 @@ def _p_norm(x: Tensor, p: int, add_up: Callable[[Tensor], Tensor]) -> Tensor:
 
 @operator("LpPool")
 def lp_pool(x: Tensor, *, p: int, **window: Any) -> Tensor:
-    return _p_norm(x, p, lambda powers: pooled("add", x, pool_window(x, window), lambda _, at: powers[at]))
+    return _p_norm(x, p, lambda powers: _folded("add", powers, pool_window(x, window), 0))
 
 
 def _image_axes(x: Tensor) -> range:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Set
+from functools import partial
 
 from engine.ir.functions import identity
 from engine.ir.guards import estimate, holds
@@ -16,6 +17,7 @@ from engine.plan import Target
 
 _LONG_ROW = 1 << 17
 _PIECE = 1 << 13
+_TILE = 1024
 
 
 def starves(rows: Size, length: Size, target: Target) -> bool:
@@ -28,29 +30,36 @@ def split_long_reductions(program: Program, target: Target) -> Program:
     def rule(tensor: Tensor, _: Set[Tensor]) -> Tensor:
         if not (isinstance(tensor, Computed) and isinstance(body := tensor.body, Reduction)):
             return tensor
-        if starves(tensor.size, trips(body.axes), target) and not is_tiled(tensor, program.constants):
-            return _in_pieces(tensor, body).stored_as(tensor.dtype)
-        return tensor
+        length = trips(body.axes)
+        if not is_tiled(tensor, program.constants):
+            is_split = starves(tensor.size, length, target)
+        else:  # a few tiles of a very deep product, such as a covariance
+            is_deep = isinstance(length, int) and length >= _LONG_ROW // 4 and _piece(length) is not None
+            is_split = is_deep and not body.attends and estimate(tensor.size) <= _TILE * 2 * target.cores
+        return _in_pieces(tensor, body).stored_as(tensor.dtype) if is_split else tensor
 
     return program.rewrite(rule)
+
+
+def _piece(length: Size) -> int | None:
+    """A length that leaves no remainder, in whole vectors if there is one."""
+    divisors = [n for n in range(_PIECE, _PIECE // 16, -1) if isinstance(length, int) and length % n == 0]
+    return max(divisors, key=lambda n: math.gcd(n, 64), default=None)
 
 
 def _in_pieces(tensor: Computed, body: Reduction) -> Tensor:
     extents = [axis.extent for axis in body.axes]
     length = trips(body.axes)
-    piece = math.gcd(length, _PIECE) if isinstance(length, int) and length % 1024 == 0 else _PIECE
+    piece = _piece(length) or _PIECE
     pieces = ceil_div(length, piece)
 
-    def arguments(index: Indices, inner: Indices) -> list[Scalar]:
+    def argument(number: int, index: Indices, inner: Indices) -> Scalar:
         position = flatten((index[0], inner[0]), (pieces, piece))
         at = Rewriter(binding(tensor.axes, index[1:]) | binding(body.axes, unflatten(position, extents)))
-        return [where(position < length, at(x), identity(body.op, body.dtype)) for x in body.arguments]
+        return where(position < length, at(body.arguments[number]), identity(body.op, body.dtype))
 
     shape = (pieces, *tensor.shape)
     if body.op == "dot":
-        partial = contract(
-            shape, [piece], lambda index, inner: (arguments(index, inner)[0], arguments(index, inner)[1])
-        )
-        return partial.reduce("add", [0], keepdims=False)
-    partial = fold(body.op, shape, [piece], lambda index, inner: arguments(index, inner)[0])
-    return partial.reduce(body.op, [0], keepdims=False)
+        sums = contract(shape, [piece], lambda index, inner: (argument(0, index, inner), argument(1, index, inner)))
+        return sums.reduce("add", [0], keepdims=False)
+    return fold(body.op, shape, [piece], partial(argument, 0)).reduce(body.op, [0], keepdims=False)

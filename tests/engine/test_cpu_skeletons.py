@@ -12,9 +12,10 @@ from tests.gpu.cases import Case, random
 from tests.runtime.graphs import graph, node
 
 SAME = {"pads": [1, 1, 1, 1]}
+MACHINES = {"native": None, "avx512-2-cores": (64, 2), "avx2-64-cores": (32, 64), "neon-3-cores": (16, 3)}
 
 
-@pytest.fixture(scope="module", params=[None, (32, 64), (16, 3)], ids=["native", "avx2-64-cores", "neon-3-cores"])
+@pytest.fixture(scope="module", params=MACHINES.values(), ids=MACHINES)
 def cpu_engine(request, engine):
     cpu = next((device for device in engine.devices.values() if device.kind == "cpu"), None)
     if cpu is None:
@@ -82,6 +83,10 @@ CASES = {
     "channels-last": ("map", one("Transpose", random(3, 10, 21, dtype="u1"), perm=[1, 2, 0])),
     "reflection": ("map", one("Pad", random(5, 50), [1, 2, 3, 4], mode="reflect")),
     "concat": ("map", one("Concat", random(3, 20), random(3, 1), random(3, 33), axis=1)),
+    "wide-pool": ("rows", one("MaxPool", random(1, 3, 20, 20), kernel_shape=[13, 13], pads=[6] * 4)),
+    "wide-pool-narrow-image": ("rows", one("AveragePool", random(1, 3, 9, 11), kernel_shape=[7, 7], pads=[3] * 4)),
+    "short-rows": ("rows", one("Softmax", random(2001, 21), open_axes=1)),
+    "covariance": ("contraction", one("Gemm", random(40_000, 9), random(40_000, 20), transA=1)),
     "long-row": ("rows", one("Softmax", random(3, 5001), open_axes=2)),
     "split-sum": ("rows", one("ReduceL2", random(401, 701))),
 }

@@ -22,6 +22,7 @@ from engine.plan import Target
 
 _UNIT = 1 << 15
 """Operations that make a unit of work, enough to pay for finding its indices."""
+_SHORT_ROW = 64
 _NEIGHBOURS = (4, 7, 5, 3, 2)
 
 
@@ -79,6 +80,13 @@ def _neighbours(nest: Nest, var: Var) -> int:
     return min((n for n in _NEIGHBOURS if n <= extent), key=lambda n: -extent % n / extent + 0.2 / n + (n > 4) / 10)
 
 
+def _short_rows(nest: Nest, var: Var) -> int:
+    """How many rows to take at once. Folding one short row's lanes is a chain of waits, which others can fill."""
+    is_short = all(isinstance(length, int) and length <= _SHORT_ROW for length in map(trips, nest.phases))
+    is_many = estimate(var.extent) >= 16 and estimate(nest.operations) >= 8 * _UNIT
+    return 2 if is_short and is_many and len(nest.scalars) < 64 else 1
+
+
 def _write(nest: Nest, across: Vectors | None, row: RowWriter) -> Routine:
     """The outer loops are flattened into units, one is cut into chunks, and the rest run whole inside a unit."""
     printer = row.printer
@@ -86,7 +94,9 @@ def _write(nest: Nest, across: Vectors | None, row: RowWriter) -> Routine:
     plain = slowest_first(plain, [node for node in nest.scalars if isinstance(node, Fetch)])
     roots = [part for store in nest.stores for part in (store.value, store.target)]
     main, *edges = across.segments(roots) if across else [Vectors.over((), 1)]
-    together = _neighbours(nest, plain[-1]) if across and plain and not edges and main.unroll == 1 else 1
+    together = 1
+    if plain and not edges and main.unroll == 1:
+        together = _neighbours(nest, plain[-1]) if across else _short_rows(nest, plain[-1])
     extents = [ceil_div(var.extent, together) if var is plain[-1] else var.extent for var in plain] + [main.steps]
     cut, chunk = _cut(extents, estimate(nest.operations))
     chunks = maximum(1, ceil_div(extents[cut], chunk))
@@ -129,5 +139,8 @@ def _neighbouring(printer: Printer, loops: list[Var], index: list[Index], count:
     if count == 1:
         return [binding(loops, index)]
     last = loops[-1].extent - count
+    if not nonnegative(last):
+        places = [minimum(index[-1] * count + step, loops[-1].extent - 1) for step in range(count)]
+        return [binding(loops, [*index[:-1], printer.variable("i", loops[-1].extent, place)]) for place in places]
     first = printer.variable("i", last + 1, minimum(index[-1] * count, last))
     return [binding(loops, [*index[:-1], first + step]) for step in range(count)]
