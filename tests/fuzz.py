@@ -66,9 +66,8 @@ def absurd_node(engine, seed):
         return "node lowered"
     values = np.random.default_rng(seed)
     inputs = {
-        name: (values.random(shapes[name]) * 3).astype(declared.dtype.numpy) for name, declared in graph.inputs.items()
+        name: np.asarray(values.random(shapes[name]) * 3).astype(x.dtype.numpy) for name, x in graph.inputs.items()
     }
-    inputs = {name: np.asarray(x) for name, x in inputs.items()}
     results = engine.run(graph, inputs).outputs
     for name, expected in engine.run(graph, inputs, RunOptions(device="reference")).outputs.items():
         tolerance = 0 if expected.dtype.kind in "biu" else 1e-3 if expected.itemsize > 2 else 2e-2

@@ -68,7 +68,7 @@ class WorkloadCache:
         entry.used_at = time.monotonic()
         wanted = order.device.id, order.options
         workloads = [variant.workload for variant in entry.variants if (variant.device, variant.options) == wanted]
-        for workload in sorted(reversed(workloads), key=lambda workload: generality(workload.plan)):
+        for workload in sorted(workloads[::-1], key=lambda workload: generality(workload.plan)):
             if (sizes := order.sizes_in(workload.plan)) is not None:
                 return workload, sizes
         return None

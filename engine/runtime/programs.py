@@ -21,6 +21,8 @@ from engine.runtime.workers import Workers
 CHUNK_CHARACTERS = 12_000
 """Source that takes long enough to build to be worth another program's fixed cost."""
 _DRIVER_BYTES = 512 << 10
+_COMPILER_BYTES = 3 << 20
+"""A program that was built from source keeps some of its compiler's state."""
 
 warnings.filterwarnings("ignore", category=cl.CompilerWarning)  # some drivers log every build that succeeds
 
@@ -80,7 +82,7 @@ class Programs:
             program = self._load(binary)
         else:
             handle = ptx.build(self._device.queue.context, source, options)
-            program = Program(handle, _DRIVER_BYTES + 16 * len(source))
+            program = Program(handle, _COMPILER_BYTES + 16 * len(source))
             if self._disk.folder is None:
                 return program
             binary = handle.binaries[0]

@@ -61,7 +61,7 @@ def deeply(function: Callable[..., T], *arguments: Any) -> T:
         try:
             return future.result()
         except RecursionError:
-            raise LimitExceeded(f"the graph nests past the compiler's limit of {RECURSION_LIMIT:,} calls") from None
+            raise LimitExceeded("the graph nests past the compiler's limit on recursion") from None
 
 
 class Workers:

@@ -67,7 +67,7 @@ async def as_text(exchange: Exchange, arrays: Iterable[Array], write: Callable[[
 def _text_size(exchange: Exchange, arrays: Iterable[Array], encoding: str) -> int:
     size = sum(map(json_size, arrays))
     if encoding == "data" and size > (limit := exchange.service.settings.max_reply_values):
-        raise past_limit(f"the reply would hold {size:,} values; ask for a binary encoding", "max_reply_values", limit)
+        raise past_limit(f"without a binary encoding the reply holds {size:,} values", "max_reply_values", limit)
     return size
 
 

@@ -57,6 +57,27 @@ MODEL = parser.parse_model("""<ir_version: 10, opset_import: ["" : 24, "l" : 1]>
         y = Reshape(f, s) }
     <domain: "l", opset_import: ["" : 13]> f <a> (p, q) => (r) { t = Elu <alpha: float = @a> (p) r = Mul(t, q) }
 """).SerializeToString()
+BRANCH = {"nodes": [node("Slice", ["v", [0], [2]], "part"), node("NonZero", ["part"], "at")], "outputs": ["part"]}
+BODY = {
+    "inputs": {"i": None, "go": None, "v": None},
+    "nodes": [node("If", ["go"], "w", then_branch=BRANCH, else_branch={"outputs": ["x"]})],
+    "outputs": ["go", "w", "i"],
+}
+SUMMING = {"inputs": {"s": None, "e": None}, "nodes": [node("Add", ["s", "e"], "t")], "outputs": ["t", "t"]}
+FLOW_GRAPH = document(
+    node("Loop", [3, True, "x"], ["a", "trips"], body=BODY),
+    node("Scan", [0.5, "a"], ["y", "sums"], body=SUMMING, num_scan_inputs=1, scan_input_directions=[1]),
+    inputs={"x": declared(["n"])},
+    outputs=["y", "sums", "trips"],
+)
+FLOW_MODEL = parser.parse_model("""<ir_version: 10, opset_import: ["" : 21, "l" : 1]>
+    g (float[n] x, int64 k, bool c) => (float y, float z) {
+        a = Loop(k, c, x) <body = b (int64 i, bool o, float v) => (bool o, float w) {
+            w = If(o) <then_branch = t () => (float p) { p = l.f(v) },
+                       else_branch = e () => (float q) <float h = {2}> { q = Mul(x, h) }> }>
+        y, z = Scan(x, a) <num_scan_inputs = 1, body = s (float u, float d) => (float r, float r) { r = Add(u, d) }> }
+    <domain: "l", opset_import: ["" : 21]> f (p) => (r) { r = Neg(p) }
+""").SerializeToString()
 
 
 def slots(value):
@@ -78,15 +99,20 @@ def damaged(value, rng):
 
 
 def read_graph(rng):
-    return parse_graph(damaged(GRAPH, rng), {"callee": CALLEE}.get, check=infer)
+    return parse_graph(damaged(rng.choice([GRAPH, FLOW_GRAPH]), rng), {"callee": CALLEE}.get, check=infer)
 
 
 def read_model(rng):
-    data = bytearray(MODEL)
+    data = bytearray(rng.choice([MODEL, FLOW_MODEL]))
     for _ in range(rng.choice([1, 1, 2, 4])):
         at = rng.randrange(len(data))
         data[at] = rng.choice([rng.randrange(256), rng.randrange(30), data[at] ^ 1 << rng.randrange(8)])
     return import_onnx(bytes(data), check=infer)
+
+
+def test_what_is_damaged_starts_out_sound():
+    graphs = [parse_graph(each, {"callee": CALLEE}.get) for each in (GRAPH, FLOW_GRAPH)]
+    assert all(infer(each)["y"] for each in (*graphs, import_onnx(MODEL), import_onnx(FLOW_MODEL)))
 
 
 @pytest.mark.parametrize("read", [read_graph, read_model])

@@ -16,9 +16,17 @@ def depth(levels):
 
 
 def test_recursion_goes_deep_and_then_is_refused():
-    assert deeply(depth, 15_000) == 15_000
+    """Python 3.12 has a fixed limit on recursion through C, which is lower than ours."""
+    assert deeply(depth, 2_000) == 2_000
     with pytest.raises(LimitExceeded, match="nests"):
         deeply(depth, 10**6)
+
+
+def test_a_chain_may_be_longer_than_python_recurses_through_c(engine):
+    length = 6_000
+    chain = [node("Sub", [1, f"x{at or ''}"], f"x{at + 1}") for at in range(length)]
+    result = engine.run(graph({"x": ["n"]}, *chain, outputs=[f"x{length}"]), ones(2))
+    assert result.outputs[f"x{length}"].tolist() == [1, 1]
 
 
 def test_a_worker_that_dies_or_hangs_costs_one_call():
