@@ -73,7 +73,7 @@ def optimise(program: Program, options: Options, target: Target) -> Program:
     program = inline_movement(program)
     if options.fuse and fuses_attention(target, options):
         program = rewrite_attention(program)
-    program = multiply_bytes(program)
+    program = multiply_bytes(program, target)
     program = split_long_reductions(program, target)
     program = stage_windows(program)
     return _with_own_outputs(program)

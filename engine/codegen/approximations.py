@@ -32,21 +32,21 @@ def _saturating(limit: float, numerator: list[float], denominator: list[float]) 
 _EXP_SERIES = [1.0, 1.0, 0.49999994, 0.166665211, 0.041668389, 0.00836873613, 0.00138145604]
 
 _BODIES = {
-    # x = n ln 2 + r, and adding 1.5 * 2^23 rounds to n. AVX-512 scales by 2^n in one instruction, if the runtime
-    # compiles for it. Otherwise 2^n is applied in halves, so that both ends of the range work.
+    # x = n ln 2 + r, and adding 1.5 * 2^23 + 254 rounds to n. AVX-512 scales by 2^n in one instruction, if the
+    # runtime compiles for it. Otherwise 2^n is applied in two parts, so that both ends of the range work.
     "exp": f"""
     x = x > 89.0f ? (float$n)(89.0f) : x;
     x = x < -150.0f ? (float$n)(-150.0f) : x;
-    const float$n shifted = fma(x, (float$n)(1.44269502f), (float$n)(12582912.0f)), n = shifted - 12582912.0f;
+    const float$n shifted = fma(x, (float$n)(1.44269502f), (float$n)(12583166.0f)), n = shifted - 12583166.0f;
     const float$n r = fma(n, (float$n)(1.90465421e-9f), fma(n, (float$n)(-0.693147182f), x));
     const float$n y = {_horner("r", _EXP_SERIES)};
 #if $avx512 && (defined(__AVX512F__) || !defined(__x86_64__))
     float16 times_power_of_two(float16, float16, float16, ushort, int) __asm__("llvm.x86.avx512.mask.scalef.ps.512");
     return times_power_of_two(y, n, y, 0xffff, 4);
 #else
-    const uint$n whole = as_uint$n(shifted) << 23, part = as_uint$n(shifted) >> 1 << 23;
-    const float$n first = x < -104.0f ? (float$n)(0.0f) : as_float$n(part + 0x3f800000u);
-    return y * first * as_float$n(whole - part + 0x3f800000u);
+    const float$n coarse = x < 0.0f ? (float$n)(0x1p-64f) : (float$n)(0x1p64f);
+    const float$n fine = as_float$n((as_uint$n(shifted) << 23) - as_uint$n(coarse));
+    return y * fine * (x < -104.0f ? (float$n)(0.0f) : coarse);
 #endif""",
     "tanh": _saturating(
         9.02,

@@ -4,8 +4,8 @@ Each named value goes into the outermost block in which all that it depends on i
 """
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -161,6 +161,26 @@ class Scope(Source):
             return
         with self.block(f"if ({self.condition(*truths).text})"):
             yield
+
+    @contextmanager
+    def cases(self) -> Iterator[Callable[[Truth], bool]]:
+        """Gives a function that opens the next branch of an if-else chain, or returns False if that can't be taken."""
+        earlier: list[Condition] = []
+        is_settled = False
+
+        def case(truth: Truth) -> bool:
+            nonlocal is_settled
+            if is_settled or truth is False:
+                return False
+            branch.close()
+            branch.enter_context(self.when(*[~other for other in earlier], truth))
+            if isinstance(truth, Condition):
+                earlier.append(truth)
+            is_settled = truth is True
+            return True
+
+        with ExitStack() as branch:
+            yield case
 
     # Indices
 

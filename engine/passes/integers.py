@@ -3,13 +3,14 @@
     sum((a - p) * (b - q)) = sum(a * b) - q * sum(a) - p * sum(b) + n * p * q
 
 Afterwards one factor is a uint8 and the other, the weights, an int8, each cast to int32. That is the form which
-processors have instructions for.
+processors have instructions for. On a CPU without them the first factor is an int16, since any can multiply those in
+pairs.
 """
 
 import math
 from collections.abc import Set
 
-from engine.dtypes import INT8, INT32, UINT8, DType
+from engine.dtypes import INT8, INT16, INT32, UINT8, DType
 from engine.ir.index import Var, leaves
 from engine.ir.program import Program
 from engine.ir.rewrite import Rewriter, binding, definition
@@ -18,16 +19,19 @@ from engine.ir.tensor import Contract, Indices, Map, Reduce, Tensor, tabulate
 from engine.passes.layout import window_copy
 from engine.passes.nest import trips
 from engine.passes.product import is_tiled
+from engine.plan import Target
 
 
-def multiply_bytes(program: Program) -> Program:
+def multiply_bytes(program: Program, target: Target) -> Program:
+    left_type = INT16 if target.family == "cpu" and "avx512_vnni" not in target.features else UINT8
+
     def rule(tensor: Tensor, _: Set[Tensor]) -> Tensor:
         if not (isinstance(tensor, Contract) and tensor.dtype is INT32 and isinstance(body := tensor.body, Reduction)):
             return tensor
         a, b = body.arguments
         if isinstance(a, Load) and a.tensor in program.constants:
             a, b = b, a
-        left, right = _as_bytes(a, UINT8, body), _as_bytes(b, INT8, body)
+        left, right = _as_bytes(a, left_type, body), _as_bytes(b, INT8, body)
         if left is None or right is None or not is_tiled(tensor, program.constants):
             return tensor
         (a, p), (b, q) = left, right
@@ -52,14 +56,15 @@ def _as_bytes(factor: Scalar, dtype: DType, body: Reduction) -> tuple[Scalar, Sc
             zero = const(0, INT32)
     match definition(widened):
         case Apply("cast", _, (Load() as codes,)) if codes.dtype in (INT8, UINT8):
-            shift = 0 if codes.dtype is dtype else 128 if dtype is UINT8 else -128
+            shift = 0 if dtype in (codes.dtype, INT16) else 128 if dtype is UINT8 else -128
         case _:
             return None
     at = Rewriter(binding(centred.axes, factor.index))
     shifted_zero = at(zero + shift if shift else zero)
     if not shifted_zero.leaves.isdisjoint(body.axes):
         return None
-    stored = tabulate(centred.shape, lambda _: (codes.cast(INT32) + shift).cast(dtype) if shift else codes)
+    is_as_stored = codes.dtype is dtype
+    stored = tabulate(centred.shape, lambda _: codes if is_as_stored else (codes.cast(INT32) + shift).cast(dtype))
     window = stored[factor.index]
     if isinstance(window, Load) and window.guards:
         if any(leaves(axis) <= zero.leaves for axis in centred.axes if axis != 0):
@@ -70,7 +75,7 @@ def _as_bytes(factor: Scalar, dtype: DType, body: Reduction) -> tuple[Scalar, Sc
             return where(all_of(inside.guards), inside, (zero + shift).cast(dtype))
 
         window = window_copy(window, padded)
-    elif not shift:
+    elif is_as_stored:
         window = at(codes)
     return window.cast(INT32), shifted_zero
 

@@ -67,8 +67,8 @@ class WorkloadCache:
             return None
         entry.used_at = time.monotonic()
         wanted = order.device.id, order.options
-        workloads = [variant.workload for variant in entry.variants if (variant.device, variant.options) == wanted]
-        for workload in sorted(workloads[::-1], key=lambda workload: generality(workload.plan)):
+        workloads = [each.workload for each in reversed(entry.variants) if (each.device, each.options) == wanted]
+        for workload in sorted(workloads, key=lambda workload: generality(workload.plan)):
             if (sizes := order.sizes_in(workload.plan)) is not None:
                 return workload, sizes
         return None

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
+from typing import cast
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -65,7 +66,7 @@ class OpenCLDevice(Device):
 
     @cached_property
     def _own_thread_queue(self) -> cl.CommandQueue:
-        return cl.CommandQueue(self.queue.context, properties=_OWN_THREAD_PROPERTY)
+        return cl.CommandQueue(self.queue.context, properties=cast(cl.command_queue_properties, _OWN_THREAD_PROPERTY))
 
     def open(self) -> None:
         if self._is_open:

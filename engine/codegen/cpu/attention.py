@@ -7,7 +7,8 @@ softmax needs no step across lanes.
 import math
 from collections.abc import Callable, Mapping, Sequence
 
-from engine.codegen.cpu.vectors import Vectors, native_width, register_count
+from engine.codegen.cpu.few_queries import weighted_sums
+from engine.codegen.cpu.vectors import WIDEST, Vectors, native_width
 from engine.codegen.cpu.work import item_count, own_units
 from engine.codegen.functions import multiply_add
 from engine.codegen.lanes import Register, floor_power_of_two, lane
@@ -16,14 +17,14 @@ from engine.codegen.printer import Printer
 from engine.codegen.routine import Stage
 from engine.dtypes import FLOAT32
 from engine.ir.guards import estimate
-from engine.ir.index import Index, Size, Var, ceil_div, minimum, unflatten
+from engine.ir.index import Index, Size, Truth, Var, ceil_div, flatten, minimum, unflatten
 from engine.ir.scalar import Scalar, const, where
 from engine.passes.address import Memory, Placement
 from engine.passes.attention import Attention
 from engine.passes.nest import Nest, trips
 from engine.plan import Target
 
-_KEY_BLOCK = 128
+_KEY_BLOCK = 144
 _ZERO = const(0, FLOAT32)
 
 
@@ -39,10 +40,11 @@ class _Attention:
         self._rows = in_store_order(nest, view.rows)
         self._columns = in_store_order(nest, view.columns)
         queries = trips(view.rows)
-        self._width = min(native_width(target), floor_power_of_two(2 * estimate(queries) - 1))
-        self._vectors = 2 if estimate(queries) > self._width else 1
+        is_wide = native_width(target) == WIDEST
+        self._width = min(WIDEST, floor_power_of_two(2 * estimate(queries) - 1))
+        self._vectors = 2 if is_wide and estimate(queries) > self._width else 1
         self._block = self._vectors * self._width
-        self._height = register_count(target) // 4
+        self._height = 8 if is_wide else 6
         """Keys, or columns of the result, in one tile of accumulators."""
 
     def write(self) -> Stage:
@@ -52,20 +54,35 @@ class _Attention:
         with own_units(printer, shape[0] * shape[1], items) as unit:
             batch, block = (printer.variable("i", *pair) for pair in zip(shape, unflatten(unit, shape)))
             at, top = spread(in_store_order(self._nest, view.batch), batch), block * self._block
-            queries = self._gather_queries(at, top)
-            sums = self._rows_of("sums", estimate(trips(view.columns)))
-            with printer.loop("d", sums.size // self._width) as d:
-                printer.store(sums.at(d * self._width + lane(self._width)), _ZERO)
-            peaks = [printer.register("peak", const(-math.inf, FLOAT32), self._width) for _ in range(self._vectors)]
-            totals = [printer.register("total", _ZERO, self._width) for _ in range(self._vectors)]
-            with printer.loop("block", ceil_div(trips(view.keys), _KEY_BLOCK)) as number:
-                first = number * _KEY_BLOCK
-                count = minimum(_KEY_BLOCK, trips(view.keys) - first)
-                scores = self._score(at, top, queries, first, count)
-                decays = self._exponentiate(scores, count, peaks, totals)
-                self._weigh(at, scores, first, count, sums, decays)
-            self._finish(at, top, sums, totals)
+            with printer.cases() as case:
+                if case(self._is_few()):
+                    with printer.loop("row", trips(view.rows)) as row:
+                        query = at | spread(self._rows, row)
+                        self._store(query, *weighted_sums(printer, view, query, self._columns, items))
+                if case(True):
+                    self._attend(at, top)
         return (printer.finish("attention", items),)
+
+    def _is_few(self) -> Truth:
+        """Where a text attends to itself, few queries mean few keys, and no time to save."""
+        queries = trips(self._view.rows)
+        return queries != trips(self._view.keys) and queries <= max(1, native_width(self._printer.target) // 4)
+
+    def _attend(self, at: Mapping[Var, Index], top: Index) -> None:
+        view, printer = self._view, self._printer
+        queries = self._gather_queries(at, top)
+        sums = self._rows_of("sums", estimate(trips(view.columns)))
+        with printer.loop("d", sums.size // self._width) as d:
+            printer.store(sums.at(d * self._width + lane(self._width)), _ZERO)
+        peaks = [printer.register("peak", const(-math.inf, FLOAT32), self._width) for _ in range(self._vectors)]
+        totals = [printer.register("total", _ZERO, self._width) for _ in range(self._vectors)]
+        with printer.loop("block", ceil_div(trips(view.keys), _KEY_BLOCK)) as number:
+            first = number * _KEY_BLOCK
+            count = minimum(_KEY_BLOCK, trips(view.keys) - first)
+            scores = self._score(at, top, queries, first, count)
+            decays = self._exponentiate(scores, count, peaks, totals)
+            self._weigh(at, scores, first, count, sums, decays)
+        self._finish(at, top, sums, totals)
 
     def _rows_of(self, stem: str, count: int) -> Memory:
         """A private array with a row of one number a query."""
@@ -182,16 +199,20 @@ class _Attention:
                     printer.store(home(row, vector), acc)
 
     def _finish(self, at: Mapping[Var, Index], top: Index, sums: Memory, totals: list[Register]) -> None:
-        view, printer = self._view, self._printer
+        printer = self._printer
         divisors = self._rows_of("divisors", 1)
         for vector, total in enumerate(totals):
             printer.store(self._vector(divisors, 0, vector), printer.current(total))
-        length = trips(view.columns)
-        along = Vectors.over(self._columns, min(native_width(printer.target), floor_power_of_two(estimate(length))))
+        column = flatten(self._columns, [var.extent for var in self._columns])
         with printer.loop("r", minimum(self._block, trips(self._rows) - top)) as r:
             row = spread(self._rows, printer.variable("row", trips(self._rows), top + r))
-            result = sums.at(along.position * self._block + r) * (1 / divisors.at(r))
-            if view.reduction.op == "attend_or_zero":
-                result = where(divisors.at(r) > 0, result, 0)
-            stores = placed(self._nest.stores, Placement().replace(view.reduction, result))
-            along.store(printer, stores, {**at, **row})
+            self._store({**at, **row}, sums.at(column * self._block + r), divisors.at(r))
+
+    def _store(self, query: Mapping[Var, Index], weighted: Scalar, total: Scalar) -> None:
+        view, printer = self._view, self._printer
+        result = weighted * (1 / total)
+        if view.reduction.op == "attend_or_zero":
+            result = where(total > 0, result, 0)
+        width = min(native_width(printer.target), floor_power_of_two(estimate(trips(view.columns))))
+        stores = placed(self._nest.stores, Placement().replace(view.reduction, result))
+        Vectors.over(self._columns, width).store(printer, stores, query)

@@ -1,13 +1,17 @@
-"""Products of bytes through AVX-512 VNNI, whose one instruction multiplies four pairs in each lane and adds them up."""
+"""Quantized products, in which each lane multiplies a word's worth of factors and adds them up.
+
+AVX-512 VNNI takes four bytes a word. Other processors take two 16-bit numbers, and widen the weights as they load.
+"""
 
 from dataclasses import replace
 from functools import reduce
+from operator import or_
 from string import Template
 
 from engine.codegen.lanes import Register
 from engine.codegen.phases import replaced
 from engine.codegen.printer import Printer
-from engine.dtypes import INT8, INT32, UINT8, DType
+from engine.dtypes import INT8, INT16, INT32, UINT8, DType
 from engine.ir.index import Var, divide, stride
 from engine.ir.scalar import Apply, Scalar, reduction, variables
 from engine.passes.address import Fetch, Placement
@@ -32,6 +36,13 @@ int$n dot_bytes_$n(int$n total, int$n a, int$n b) {
     return total;
 }""")
 
+# LLVM knows this shape as x86's `pmaddwd`.
+_DOT_PAIRS = Template("""\
+int$n dot_pairs_$n(int$n total, int$n a, short$n b) {
+    const int$twice products = convert_int$twice(as_short$twice(a)) * convert_int$twice(as_char$twice(b));
+    return total + (products.even + products.odd);
+}""")
+
 
 def _bytes_of(factor: Scalar, dtype: DType) -> Fetch | None:
     match factor:
@@ -40,25 +51,35 @@ def _bytes_of(factor: Scalar, dtype: DType) -> Fetch | None:
     return None
 
 
-def in_words(nest: Nest, product: Product, target: Target) -> Nest | None:
-    """The nest with each factor as words of four bytes, if the left one has them side by side."""
-    left, right = _bytes_of(product.left, UINT8), _bytes_of(product.right, INT8)
-    if "avx512_vnni" not in target.features or product.reduction.op != "dot" or not left or not right or left.guards:
+def in_words(nest: Nest, product: Product, width: int, target: Target) -> Nest | None:
+    """The nest with each factor in words, if the left one has its parts side by side."""
+    has_vnni = "avx512_vnni" in target.features
+    left, right = _bytes_of(product.left, UINT8 if has_vnni else INT16), _bytes_of(product.right, INT8)
+    if width not in (4, 8, 16 if has_vnni else 8) or product.reduction.op != "dot" or not left or not right or left.guards:
         return None
+    count, packed = (4, INT32) if has_vnni else (2, INT16)
     along = next((var for var in product.depth if stride(left.offset, var) == 1), None)
-    if along is None or along.extent % 4 != 0 or along.extent == 4:
+    if along is None or along.extent % count != 0 or along.extent == count:
         return None
-    word = Var(along.name, along.extent // 4)
-    offset, misaligned = divide(Placement({along: word * 4}).index(left.offset), 4)
+    word = Var(along.name, along.extent // count)
+    offset, misaligned = divide(Placement({along: word * count}).index(left.offset), count)
     if misaligned != 0:
         return None
-    parts = [Placement({along: word * 4 + n})(right).cast(UINT8).cast(INT32).call("shl", 8 * n) for n in range(4)]
-    factors = (left.memory.seen_as(INT32).at(offset), reduce(lambda a, b: a | b, parts))
+    parts = [Placement({along: word * count + n})(right).cast(UINT8).cast(packed) for n in range(count)]
+    weights = reduce(or_, [part.call("shl", 8 * n) for n, part in enumerate(parts)])
     axes = variables(*[word if var is along else var for var in product.depth])
-    return replace(nest, stores=tuple(replaced(nest.stores, {product.reduction: reduction("dot", axes, factors)})))
+    in_place = reduction("dot", axes, (left.memory.seen_as(INT32).at(offset), weights.cast(INT32)))
+    return replace(nest, stores=tuple(replaced(nest.stores, {product.reduction: in_place})))
 
 
-def accumulate_bytes(printer: Printer, total: Register, unsigned: Scalar, signed: Scalar) -> None:
-    function = printer.helper(_DOT_BYTES.substitute(n=total.width, bytes=4 * total.width, bits=32 * total.width))
-    a, b = (printer.value(factor, total.width).text for factor in (unsigned, signed))
+def packed_part(weights: Scalar) -> Scalar:
+    """A word of weights, without the cast that gives it the type of the sum."""
+    return weights.operands[0] if isinstance(weights, Apply) and weights.op == "cast" else weights
+
+
+def accumulate_words(printer: Printer, total: Register, codes: Scalar, weights: Scalar) -> None:
+    n = total.width
+    template = _DOT_BYTES if weights.dtype is INT32 else _DOT_PAIRS
+    function = printer.helper(template.substitute(n=n, twice=2 * n, bytes=4 * n, bits=32 * n))
+    a, b = (printer.value(factor, n).text for factor in (codes, weights))
     printer.line(f"{total.text} = {function}({total.text}, {a}, {b});")

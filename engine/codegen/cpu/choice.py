@@ -47,7 +47,9 @@ def lanes_across(nest: Nest, target: Target) -> Vectors | None:
     if best is None or (nest.phases and across(best) > along):
         return None
     is_long = any(estimate(trips(node.axes)) > UNROLLED_TAPS for node in nest.reductions)
-    return best.unrolled(2 * ACCUMULATORS if len(nest.reductions) == 1 else ACCUMULATORS) if is_long else best
+    if is_long:
+        return best.unrolled(2 * ACCUMULATORS if len(nest.reductions) == 1 else ACCUMULATORS)
+    return best if nest.reductions else best.widened()
 
 
 def is_repackable(fetch: Fetch, nest: Nest) -> bool:

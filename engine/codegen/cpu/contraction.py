@@ -8,18 +8,19 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 
-from engine.codegen.cpu.bytes import accumulate_bytes, in_words
+from engine.codegen.cpu.bytes import accumulate_words, in_words, packed_part
 from engine.codegen.cpu.registers import Prefetcher, accumulators, spill
 from engine.codegen.cpu.rows import rows, zeros
 from engine.codegen.cpu.tiles import Tile, block_count, is_worth_packing, streams, tile_for, unrolls_epilogue
+from engine.codegen.cpu.vectors import WIDEST
 from engine.codegen.cpu.work import item_count, own_units
 from engine.codegen.lanes import Register, lane
 from engine.codegen.packing import in_panels
-from engine.codegen.phases import accumulate, fetches, in_store_order, neutral, placed, replaced, slowest_first, spread
+from engine.codegen.phases import accumulate, combine, fetches, in_store_order, neutral, placed, replaced, slowest_first, spread
 from engine.codegen.printer import Printer
 from engine.codegen.routine import Routine, Stage
 from engine.dtypes import INT64
-from engine.ir.index import Index, Size, Var, ceil_div, flatten, minimum, nonnegative, stride, terms, unflatten
+from engine.ir.index import Index, Size, Truth, Var, ceil_div, flatten, minimum, nonnegative, stride, terms, unflatten
 from engine.ir.rewrite import binding
 from engine.ir.scalar import Scalar, const, scalar, variables
 from engine.passes.address import Memory, Placement
@@ -32,12 +33,12 @@ from engine.plan import Target
 def contraction(nest: Nest, target: Target) -> list[Stage]:
     product = product_of(nest)
     tile = tile_for(product, in_store_order(nest, product.rows), target)
-    words = in_words(nest, product, target) if tile.width >= 4 else None
+    words = in_words(nest, product, tile.width, target)
     nest = words or nest
     product, columns = product_of(nest), in_store_order(nest, nest.columns)
     stages: list[Stage] = []
     packing = Placement()
-    for part in [product.right] if words else fetches(product.right):
+    for part in [packed_part(product.right)] if words else fetches(product.right):
         if _is_constant(product.right) and not part.leaves.isdisjoint(columns):
             panels, copy = in_panels(
                 part, f"packed{len(stages)}", product.batch, _depth(product), columns, tile.columns
@@ -67,6 +68,7 @@ class _Contraction:
         self._product = product = product_of(nest)
         self._tile = tile
         self._words = words
+        self._right = packed_part(product.right) if words else product.right
         self._printer = Printer(target)
         self._rows = in_store_order(nest, product.rows)
         self._columns = in_store_order(nest, product.columns)
@@ -101,12 +103,21 @@ class _Contraction:
                 top = printer.variable("tile", tiles, which * block + turn) * tile.rows
                 top, tile_rows = self._tile_rows(top, height)
                 totals = accumulators(printer, tile, neutral(product.reduction))
-                choices = Prefetcher(tile, trips(self._depth), turn, block).choices(product.right.dtype.itemsize)
-                for applies, prefetcher in choices if self._prefetches else [(True, None)]:
-                    with printer.when(applies):
-                        self._multiply(at, totals, tile_rows, panel, packed, prefetcher)
+                with printer.cases() as case:
+                    if self._prefetches and case(height <= 1):
+                        self._multiply_one_row(at, totals, panel)
+                    for applies, prefetcher in self._prefetchers(turn, block):
+                        if case(applies):
+                            self._multiply(at, totals, tile_rows, panel, packed, prefetcher)
                 self._finish(at, totals, top, panel)
         return printer.finish("contraction", items)
+
+    def _prefetchers(self, turn: Index, turns: Size) -> list[tuple[Truth, Prefetcher | None]]:
+        """With few rows it takes two lines a step to keep up. A test inside the loop would cost more than the line."""
+        if not self._prefetches:
+            return [(True, None)]
+        gentle = Prefetcher(self._tile, trips(self._depth), turn, turns)
+        return [(gentle.keeps_up(self._right.dtype), gentle), (True, replace(gentle, lines=2))]
 
     def _is_interleaved(self) -> bool:
         """Whether the rows are farther apart in the result than the batches."""
@@ -118,8 +129,8 @@ class _Contraction:
 
     def _pack(self, at: Mapping[Var, Index], panel: Index, number: Index, held: Register, items: Size) -> Memory:
         """This work-item's copy of a panel, which it makes unless it holds that one already."""
-        product, printer = self._product, self._printer
-        dtype, size = product.right.dtype, trips(self._depth) * self._tile.columns
+        printer = self._printer
+        dtype, size = self._right.dtype, trips(self._depth) * self._tile.columns
         copies = printer.pointer(Memory("panels", dtype, items * size), write=True)
         copy = printer.view("panel", "global", dtype, size, f"{copies.name} + group * {printer.named(size).text}")
         with printer.block(f"if ({printer.value(printer.current(held).ne(number)).text})"), ExitStack() as loops:
@@ -128,7 +139,7 @@ class _Contraction:
             row = flatten(depth, [var.extent for var in self._depth]) * self._tile.columns
             for column, place in zip(self._starts(panel), self._starts(0)):
                 values = {**at, **binding(self._depth, depth), **spread(self._columns, column)}
-                printer.store(copy.at(row + place), Placement(values, [column < trips(self._columns)])(product.right))
+                printer.store(copy.at(row + place), Placement(values, [column < trips(self._columns)])(self._right))
         return copy
 
     def _tile_rows(self, top: Index, height: Size) -> tuple[Index, list[Index]]:
@@ -160,17 +171,35 @@ class _Contraction:
             if packed:
                 rights = [packed.at(done * tile.columns + place) for place in self._starts(0)]
             else:
-                rights = [Placement(at | spread(self._columns, x))(product.right) for x in self._starts(panel)]
+                rights = [Placement(at | spread(self._columns, x))(self._right) for x in self._starts(panel)]
             for left, registers in zip(map(Placement({innermost: k}), lefts), totals):
                 for right, total in zip(rights, registers):
                     self._step(total, left, right)
             if prefetcher:
                 prefetcher.step(printer, fetches(rights[0])[0], done)
 
+    def _multiply_one_row(self, at: Mapping[Var, Index], totals: list[list[Register]], panel: Index) -> None:
+        """Memory is fastest with no hints and several streams, so the idle accumulators take parts of the depth."""
+        printer = self._printer
+        parts = max(n for n in (1, 2, 4) if n <= len(totals) and self._depth[0].extent % n == 0)
+        first, *others = self._depth
+        with ExitStack() as loops:
+            k = loops.enter_context(printer.loop("k", first.extent // parts))
+            at = {**at, **spread(self._rows, 0)}
+            at |= binding(others, [loops.enter_context(printer.loop("k", var.extent)) for var in others])
+            for part, registers in enumerate(totals[:parts]):
+                at[first] = part * (first.extent // parts) + k
+                for column, total in zip(self._starts(panel), registers):
+                    place = Placement(at | spread(self._columns, column))
+                    self._step(total, place(self._product.left), place(self._right))
+        for total, *rest in zip(*totals[:parts]):
+            for other in rest:
+                printer.assign(total, combine(self._product.reduction, *map(printer.current, (total, other))))
+
     def _step(self, total: Register, left: Scalar, right: Scalar) -> None:
         product = self._product
         if self._words:
-            accumulate_bytes(self._printer, total, left, right)
+            accumulate_words(self._printer, total, left, right)
         else:
             step = Placement().replace(product.left, left).replace(product.right, right)
             accumulate(self._printer, product.reduction, total, [step(x) for x in product.reduction.arguments])
@@ -219,6 +248,8 @@ class _Contraction:
     def _epilogue_width(self) -> tuple[int, bool]:
         """Its lanes, and whether its last vector steps back to stay whole. Otherwise that one may be partly masked."""
         tile, length = self._tile, trips(self._columns)
+        if tile.columns % WIDEST == 0 and self._columns[-1].extent % WIDEST == 0:
+            return WIDEST, False
         if isinstance(length, int) and len(self._columns) == 1 and length % tile.columns > tile.width:
             return tile.width, length % tile.width != 0
         common = math.gcd(tile.width, *[factor for _, factor in terms(length)])

@@ -1,10 +1,11 @@
 """The parts of a register tile that contraction and Winograd share."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from engine.codegen.cpu.tiles import Tile
 from engine.codegen.lanes import Register, at_lane, lane
 from engine.codegen.printer import Printer
+from engine.dtypes import DType
 from engine.ir.index import Index, Size, Truth, ceil_div, minimum
 from engine.ir.scalar import Scalar
 from engine.passes.address import Fetch, Memory
@@ -33,12 +34,8 @@ class Prefetcher:
     lines: int = 1
     """How many it asks for at each step."""
 
-    def choices(self, itemsize: int) -> list[tuple[Truth, "Prefetcher"]]:
-        """With few rows it takes two lines a step to keep up. A test inside the loop would cost more than the line."""
-        keeps_up = self.turns * (_CACHE_LINE // itemsize) >= self.tile.columns
-        if isinstance(keeps_up, bool):
-            return [(True, replace(self, lines=2 - keeps_up))]
-        return [(keeps_up, self), (~keeps_up, replace(self, lines=2))]
+    def keeps_up(self, dtype: DType) -> Truth:
+        return self.turns * self.lines * (_CACHE_LINE // dtype.itemsize) >= self.tile.columns
 
     def step(self, printer: Printer, fetch: Fetch, done: Index) -> None:
         """`fetch` reads the panel at step `done`."""

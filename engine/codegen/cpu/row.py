@@ -58,14 +58,14 @@ class RowWriter:
                 self.printer.store(store.target, store.value)
 
         roots = [part for store in stores for part in (store.value, store.target)]
-        along = None if self._across or not axes else lanes_along(axes, roots, roots[1::2], self._target)
+        along = None if self._across or not axes else lanes_along(axes, roots, roots[1::2], self._target).widened()
         self._loop(axes, roots, along, body)
 
     def _reduce(self, reductions: list[Reduction], stores: list[Store]) -> dict[Scalar, Scalar]:
         """Runs one loop. Returns the reductions' results, and where it kept the values that later loops need."""
         printer, axes = self.printer, reductions[0].axes
         roots = [argument for node in reductions for argument in node.arguments]
-        along = None if self._across else lanes_along(axes, roots, (), self._target).unrolled(ACCUMULATORS)
+        along = None if self._across else lanes_along(axes, roots, (), self._target).unrolled(ACCUMULATORS).widened()
         totals = [
             [printer.register("total", neutral(node), along.width if along else width_of(node)) for node in reductions]
             for _ in range(along.unroll if along else 1)

@@ -44,6 +44,20 @@ def zeros(memory: Memory, target: Target) -> list[Stage]:
     return rows(Nest((at,), (Store(memory.at(at), const(0, memory.dtype)),)), target)
 
 
+def write_in_place(printer: Printer, nest: Nest) -> None:
+    """Writes a whole nest into the routine at hand, for one core."""
+    across = lanes_across(nest, printer.target)
+    row = RowWriter(printer, nest, across=across is not None, keep=False)
+    plain = [var for var in nest.outer if not (across and var in across.loops)]
+    with ExitStack() as loops:
+        at = binding(plain, [loops.enter_context(printer.loop("i", var.extent)) for var in plain])
+        (across or Vectors.over((), 1)).walk(printer, lambda pieces: row.write(_at_each(nest, pieces, [at])))
+
+
+def _at_each(nest: Nest, pieces: list[Piece], places: list[dict[Var, Index]]) -> list[Store]:
+    return [store for piece in pieces for at in places for store in placed(nest.stores, piece.placement(at))]
+
+
 def _size_classes(nest: Nest, across: Vectors | None, target: Target) -> Stage:
     if across:
         sources = fetches(*[store.value for store in nest.stores])
@@ -112,7 +126,7 @@ def _write(nest: Nest, across: Vectors | None, row: RowWriter) -> Routine:
         places = _neighbouring(printer, plain, index, together)
 
         def body(pieces: list[Piece]) -> None:
-            row.write([x for piece in pieces for at in places for x in placed(nest.stores, piece.placement(at))])
+            row.write(_at_each(nest, pieces, places))
 
         if main.steps != 0:
             with printer.loop("i", ranges[-1][1], start=ranges[-1][0], extent=main.steps, pragma="nounroll") as step:

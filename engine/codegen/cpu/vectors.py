@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from engine.codegen.lanes import floor_power_of_two, lane
 from engine.codegen.phases import placed, spread
 from engine.codegen.printer import Printer
+from engine.ir.guards import estimate
 from engine.ir.index import Index, Size, Truth, Var, ceil_div, flatten, stride, total
 from engine.ir.scalar import Scalar
 from engine.passes.address import Fetch, Placement
@@ -15,9 +16,12 @@ from engine.passes.boundaries import stretches
 from engine.passes.nest import Store, trips
 from engine.plan import Target
 
+WIDEST = 16
+"""OpenCL's longest vector. Where it takes several registers their instructions alternate, which hides their latency."""
+
 
 def native_width(target: Target) -> int:
-    return min(16, target.vector_bytes // 4)
+    return min(WIDEST, target.vector_bytes // 4)
 
 
 def register_count(target: Target) -> int:
@@ -79,6 +83,13 @@ class Vectors:
             return replace(self, unroll=min(times, 4))
         even = [n for n in range(2, times + 1) if vectors % n == 0]
         return replace(self, unroll=times if vectors > 4 * times else max(even, default=1))
+
+    def widened(self) -> Vectors:
+        """Takes the widest vectors if the walk is long, and as many fewer at a step."""
+        is_long = estimate(self.length, typical=1) >= 8 * WIDEST
+        if not is_long or self.width < 4 or (len(self.loops) > 1 and self.unroll * self.width % WIDEST):
+            return self
+        return replace(self, width=WIDEST, unroll=max(1, self.unroll * self.width // WIDEST))
 
     def segments(self, roots: Sequence[Scalar]) -> list[Vectors]:
         """Cuts the walk at the boundaries of pads and concats, so that most of it checks nothing. Longest first."""
