@@ -5,17 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from engine.codegen.lane_indices import creeps, fits_lanes, in_lanes, moving_part
 from engine.codegen.lanes import Lane, at_lane, is_gathered, lane, lane_in, pattern, width_of, windows
 from engine.codegen.scope import Value
 from engine.codegen.types import memory_type, signed, vector
-from engine.ir.index import Condition, Index, Size, Truth, ceil_div, clamp, maximum, minimum, stride
+from engine.ir.index import Condition, Index, Size, Truth, ceil_div, clamp, maximum, minimum, nonnegative, stride
 from engine.ir.scalar import Scalar
 from engine.passes.address import Fetch
 
 if TYPE_CHECKING:
     from engine.codegen.printer import Printer
 
-_UNROLLED_LANES = 4
+UNROLLED_LANES = 4
 
 
 def load(printer: Printer, fetch: Fetch) -> Value:
@@ -27,12 +28,15 @@ def load(printer: Printer, fetch: Fetch) -> Value:
     distances = pattern(fetch.offset, width)
     if not any(lane_in(guard.slack.leaves) for guard in fetch.guards) and distances:
         return _load_pattern(printer, fetch, distances, fetch.guards)
-    if (span := _Span.of(fetch)) is None or (width <= _UNROLLED_LANES and span.step != 1):
+    span = _Span.of(fetch)
+    if not (span or fetch.guards) and width > UNROLLED_LANES and fits_lanes(moving_part(fetch.offset)):
+        return _load_irregular(printer, fetch)
+    if span is None or (width <= UNROLLED_LANES and span.step != 1):
         return lane_by_lane(printer, fetch, memory_type(dtype), lambda one: _load_one(printer, one))
     some = span.call(printer, "load")
     if distances is None:
         return some
-    if width <= _UNROLLED_LANES:
+    if width <= UNROLLED_LANES:
         safe, whole = span.is_whole, _load_pattern(printer, fetch, distances, span.is_whole)
     else:
         # Away from the buffer's ends the lanes that aren't wanted can be read too, and then cleared.
@@ -68,7 +72,7 @@ def store(printer: Printer, target: Fetch, bits: Value) -> None:
 def lane_by_lane(printer: Printer, node: Scalar, element: str, print_one: Callable[[Scalar], Value]) -> Value:
     """Builds a vector from its lanes' own scalar values."""
     width = width_of(node)
-    if width <= _UNROLLED_LANES:
+    if width <= UNROLLED_LANES:
         parts = [print_one(printer.in_lane(node, position)) for position in range(width)]
         return Value(f"({element}{width})({', '.join(part.text for part in parts)})", max(part.depth for part in parts))
     lanes = printer.fresh("lanes")
@@ -130,6 +134,19 @@ def _load_pattern(printer: Printer, fetch: Fetch, distances: tuple[int, ...], gu
     return _guarded(printer, joined, guards, f"({result_type})0") if width == 1 else joined
 
 
+def _load_irregular(printer: Printer, fetch: Fetch) -> Value:
+    """Lanes that lie within one vector of the first, as when an image grows, are shuffled out of that vector."""
+    memory, width, moving = fetch.memory, width_of(fetch), moving_part(fetch.offset)
+    is_one_register = memory.dtype.itemsize == 4 and 4 * width <= printer.target.vector_bytes
+    if is_one_register and creeps(moving) and nonnegative(memory.size - width):
+        start = printer.variable("start", memory.size - width + 1, minimum(at_lane(fetch.offset, 0), memory.size - width))
+        whole, places = load(printer, Fetch(memory, start + lane(width), ())), in_lanes(printer, fetch.offset - start, width)
+        return Value(f"shuffle({whole.text}, as_uint{width}({places.text}))", max(whole.depth, places.depth))
+    base, places = _address(printer, fetch, fetch.offset - moving, 1)[0], in_lanes(printer, moving, width)
+    parts = [f"({base.text})[{places.text}.s{position:x}]" for position in range(width)]
+    return Value(f"({memory_type(memory.dtype, width)})({', '.join(parts)})", max(base.depth, places.depth))
+
+
 class _Span:
     """An access at a constant stride, whose guards let through one run of lanes."""
 
@@ -179,7 +196,7 @@ class _Span:
         element, width = memory_type(self._fetch.memory.dtype), self._width
         space, whole = printer.pointer(self._fetch.memory).space, vector(element, width)
         name, span = f"{verb}_some_{space}_{whole}", "long step, long first, long end"
-        if width <= _UNROLLED_LANES:
+        if width <= UNROLLED_LANES:
             loop, qualifiers = f"for (int l = 0; l < {width}; l++) if (first <= l && l < end)", "inline"
         else:
             loop, qualifiers = "for (long l = first; l < end; l++)", "__attribute__((noinline))"

@@ -7,6 +7,8 @@ from functools import reduce
 from string import Template
 
 from engine.codegen.types import vector
+from engine.dtypes import FLOAT32
+from engine.ir.scalar import Apply, Const, Scalar
 from engine.plan import Target
 
 
@@ -31,15 +33,21 @@ def _saturating(limit: float, numerator: list[float], denominator: list[float]) 
 
 _EXP_SERIES = [1.0, 1.0, 0.49999994, 0.166665211, 0.041668389, 0.00836873613, 0.00138145604]
 
-_BODIES = {
-    # x = n ln 2 + r, and adding 1.5 * 2^23 + 254 rounds to n. AVX-512 scales by 2^n in one instruction, if the
-    # runtime compiles for it. Otherwise 2^n is applied in two parts, so that both ends of the range work.
-    "exp": f"""
+def _exponential(lowest: float, bias: int, factor: int) -> str:
+    """x = n ln 2 + r. Adding 1.5 * 2^23 rounds to n, and leaves n + `bias` in the low bits. y is `factor` * exp(r)."""
+    rounder = f"{(3 << 22) + bias}.0f"
+    return f"""
     x = x > 89.0f ? (float$n)(89.0f) : x;
-    x = x < -150.0f ? (float$n)(-150.0f) : x;
-    const float$n shifted = fma(x, (float$n)(1.44269502f), (float$n)(12583166.0f)), n = shifted - 12583166.0f;
+    x = x < {lowest}f ? (float$n)({lowest}f) : x;
+    const float$n shifted = fma(x, (float$n)(1.44269502f), (float$n)({rounder})), n = shifted - {rounder};
     const float$n r = fma(n, (float$n)(1.90465421e-9f), fma(n, (float$n)(-0.693147182f), x));
-    const float$n y = {_horner("r", _EXP_SERIES)};
+    const float$n y = {_horner("r", [factor * coefficient for coefficient in _EXP_SERIES])};"""
+
+
+_BODIES = {
+    # AVX-512 scales by 2^n in one instruction, if the runtime compiles for it. Otherwise 2^n is applied in two parts,
+    # so that both ends of the range work.
+    "exp": f"""{_exponential(-150.0, 254, 1)}
 #if $avx512 && (defined(__AVX512F__) || !defined(__x86_64__))
     float16 times_power_of_two(float16, float16, float16, ushort, int) __asm__("llvm.x86.avx512.mask.scalef.ps.512");
     return times_power_of_two(y, n, y, 0xffff, 4);
@@ -48,6 +56,9 @@ _BODIES = {
     const float$n fine = as_float$n((as_uint$n(shifted) << 23) - as_uint$n(coarse));
     return y * fine * (x < -104.0f ? (float$n)(0.0f) : coarse);
 #endif""",
+    # The 1 hides the lower end of the range.
+    "exp_plus_one": f"""{_exponential(-80.0, 126, 2)}
+    return fma(y, as_float$n(as_uint$n(shifted) << 23), (float$n)(1.0f));""",
     "tanh": _saturating(
         9.02,
         [1.0, 0.133797184, 0.00349403429, 2.05834767e-05, 1.33190676e-08],
@@ -59,7 +70,18 @@ _BODIES = {
         [1.0, 0.502076805, 0.114109457, 0.0149692893, 0.00116254482, 3.80917372e-05],
     ),
 }
-APPROXIMATED = frozenset(_BODIES)
+
+
+def approximated(node: Apply) -> tuple[str, Scalar] | None:
+    """Which of these functions `node` is, and of what."""
+    if node.dtype is not FLOAT32:
+        return None
+    match node.op, node.arguments:
+        case ("add", (Const() as one, Apply("exp", _, (x,))) | (Apply("exp", _, (x,)), Const() as one)) if one.value == 1:
+            return "exp_plus_one", x
+        case op, (x,) if op in _BODIES:
+            return op, x
+    return None
 
 
 def approximation(op: str, width: int, target: Target) -> str:

@@ -1,12 +1,13 @@
 """The expression printer: one statement for each value, as a scalar or as a vector of lanes."""
 
 from engine.codegen import access
-from engine.codegen.approximations import APPROXIMATED, approximation
+from engine.codegen.approximations import approximated, approximation
 from engine.codegen.functions import expand, spell
+from engine.codegen.lane_indices import fits_lanes, in_lanes
 from engine.codegen.lanes import Lane, Register, at_lane, is_gathered, lane_in, width_of
 from engine.codegen.scope import Scope, Value
 from engine.codegen.types import CODECS, INDEX, literal, memory_type, register_type, vector
-from engine.dtypes import BOOL, FLOAT32, INT32, INT64, UINT8, DType
+from engine.dtypes import BOOL, INT32, INT64, UINT8, DType
 from engine.ir.codes import decode, encode
 from engine.ir.index import Atom, Index, atoms, stride
 from engine.ir.scalar import Apply, Const, Loaded, Position, Scalar, Test
@@ -30,6 +31,8 @@ class Printer(Scope):
         if isinstance(node, Fetch) and dtype.widens_to and (node.memory.dtype, width_of(node)) == (dtype, width):
             bits = access.load(self, node)
         else:
+            if isinstance(node, Apply) and node.op == "cast" and node.type is dtype and dtype.name in CODECS:
+                node = node.arguments[0].cast(dtype.compute)  # encoding rounds it anyway
             bits = self._coded("encode", dtype, width, self.value(node, width))
         access.store(self, target, bits if bits.text.isidentifier() else self.name(memory_type(dtype, width), bits))
 
@@ -80,24 +83,29 @@ class Printer(Scope):
                 value = self.index(index)
             case Test(condition) if width == 1:
                 value = self.condition(condition)
+            case Position() if (narrow := self._narrowed(node)) is not node:
+                value = self.value(narrow.cast(INT64))
             case Position(index):
                 value = self._positions(node, index, width)
             case Test(condition):
-                value = self.value(Position(condition.slack) >= 0)
+                value = self.value(self._narrowed(Position(condition.slack)) >= 0)
             case _:
                 raise AssertionError(f"the skeleton must compute a {type(node).__name__}")
         return value if value.text.isidentifier() else self.name(register_type(node.dtype, width), value)
 
     def _apply(self, node: Apply) -> Value:
         width = width_of(node)
+        if node.op == "cast" and (narrow := self._narrowed(node.arguments[0])) is not node.arguments[0]:
+            return self.value(narrow.cast(node.type), width)
         if (expanded := expand(node)) is not node:
             return self.value(expanded, width)
+        if self.target.family == "cpu" and (found := approximated(node)):
+            x = self.value(found[1], width)
+            return Value(f"{self.helper(approximation(found[0], width, self.target))}({x.text})", x.depth)
         operands = [self.value(argument, width) for argument in node.arguments]
         texts, depth = [operand.text for operand in operands], max(operand.depth for operand in operands)
         if node.op == "round":
             return self._coded("decode", node.type, width, self._coded("encode", node.type, width, operands[0]))
-        if node.op in APPROXIMATED and node.dtype is FLOAT32 and self.target.family == "cpu":
-            return Value(f"{self.helper(approximation(node.op, width, self.target))}({texts[0]})", depth)
         return Value(spell(node, texts, width), depth)
 
     def _coded(self, direction: str, dtype: DType, width: int, value: Value) -> Value:
@@ -110,6 +118,14 @@ class Printer(Scope):
             return value
         function = self.helper(CODECS[dtype.name].functions(dtype, width)[direction])
         return Value(f"{function}({value.text})", value.depth)
+
+    def _narrowed(self, node: Scalar) -> Scalar:
+        """A long vector of positions as int32, if they fit. Anything else is left as it is."""
+        width = width_of(node)
+        if not (isinstance(node, Position) and width > access.UNROLLED_LANES and fits_lanes(node.index)):
+            return node
+        each = in_lanes(self, node.index, width)
+        return Register(each.text, INT32, width, each.depth)
 
     def _positions(self, node: Position, index: Index, width: int) -> Value:
         step = None if is_gathered(index) else stride(index, Lane("lane", width))

@@ -72,6 +72,9 @@ class Scope(Source):
         for node in self._by_depth.pop():
             del self._known[node]
 
+    def recall(self, node: Interned) -> Value | None:
+        return self._known.get(node)
+
     def remember(self, node: Interned, value: Value) -> Value:
         self._known[node] = value
         self._by_depth[value.depth].append(node)

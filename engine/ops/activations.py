@@ -62,7 +62,7 @@ def celu(x: Tensor, *, alpha: float) -> Tensor:
 
 @operator("Sigmoid")
 def sigmoid(x: Value) -> Value:
-    return 1 / (1 + (-x).call("exp"))
+    return 1 / (1 + (0 - x).call("exp"))
 
 
 @operator("HardSigmoid")

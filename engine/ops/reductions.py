@@ -3,8 +3,8 @@
 import math
 from collections.abc import Callable, Sequence
 
-from engine.dtypes import INT64
-from engine.ir.guards import require
+from engine.dtypes import INT32, INT64
+from engine.ir.guards import holds, require
 from engine.ir.index import product
 from engine.ir.scalar import Scalar, scalar, where
 from engine.ir.tensor import Indices, Tensor, fold
@@ -99,12 +99,13 @@ def arg_extreme(op: str, x: Tensor, axis: int, *, keepdims: bool = True, last: b
     size = x.shape[axis]
     require(size > 0, f"axis {axis} of {list(x.shape)} is empty")
     extreme = x.reduce(op, [axis], keepdims=False)
+    counter = INT32 if holds(size < 1 << 31) else INT64
 
     def candidate(index: Indices, inner: Indices) -> Scalar:
         value = x[index[:axis] + inner + index[axis:]]
-        return where(is_extreme(value, extreme[index]), scalar(inner[0]), 0 if last else size - 1)
+        return where(is_extreme(value, extreme[index]), scalar(inner[0], counter), 0 if last else size - 1)
 
-    positions = fold("max" if last else "min", replaced(x.shape, axis), [size], candidate)
+    positions = fold("max" if last else "min", replaced(x.shape, axis), [size], candidate).cast(INT64)
     return unsqueeze(positions, [axis]) if keepdims else positions
 
 

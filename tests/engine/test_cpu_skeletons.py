@@ -133,6 +133,12 @@ def test_approximations_over_every_magnitude(cpu_engine, op, exact, units):
     assert op == "Exp" or abs(got[finite]).max() == 1
 
 
+def test_sigmoid_keeps_its_digits_in_both_tails(cpu_engine):
+    x = np.append(np.linspace(-87, 120, 50_001), [np.inf, -np.inf, -200, np.nan]).astype(np.float32)
+    got = cpu_engine.run(graph({"x": ["n"]}, node("Sigmoid", ["x"], "y")), {"x": x}).outputs["y"]
+    np.testing.assert_allclose(got, 1 / (1 + np.exp(-x.astype(np.float64))), rtol=3e-7, atol=1e-45)
+
+
 @pytest.mark.parametrize("cores", [1, 2, 64])
 def test_a_chain_of_phases_runs_again_and_again(engine, cores):
     """With more work-items than the machine has cores, some begin only after the others have done everything."""

@@ -8,12 +8,13 @@ import math
 from collections.abc import Collection, Sequence
 
 from engine.codegen.cpu.vectors import Vectors, native_width
+from engine.codegen.lane_indices import creeps
 from engine.codegen.lanes import Lane, floor_power_of_two, is_gathered, lane_in, pattern, windows
 from engine.codegen.phases import fetches
 from engine.ir.guards import estimate
 from engine.ir.index import Index, Var, leaves, stride
 from engine.ir.scalar import Scalar, variables
-from engine.passes.address import Fetch
+from engine.passes.address import Fetch, Placement
 from engine.passes.nest import Nest, cost, outside_reductions, trips
 from engine.plan import Target
 
@@ -49,7 +50,9 @@ def lanes_across(nest: Nest, target: Target) -> Vectors | None:
     is_long = any(estimate(trips(node.axes)) > UNROLLED_TAPS for node in nest.reductions)
     if is_long:
         return best.unrolled(2 * ACCUMULATORS if len(nest.reductions) == 1 else ACCUMULATORS)
-    return best if nest.reductions else best.widened()
+    place = _typical_step(best.segments(nest.scalars)[0])
+    is_regular = all(pattern(place.index(fetch.offset), best.width) for fetch in fetches(*nest.scalars))
+    return best.widened() if is_regular and not nest.reductions else best
 
 
 def is_repackable(fetch: Fetch, nest: Nest) -> bool:
@@ -86,13 +89,16 @@ def _candidates(loops: Sequence[Var], anchor: Fetch | None, target: Target) -> l
     return found
 
 
+def _typical_step(vectors: Vectors) -> Placement:
+    return vectors.piece(Var("step", max(2, estimate(vectors.steps))) * vectors.width * vectors.unroll).placement()
+
+
 def _effort(
     vectors: Vectors, roots: Sequence[Scalar], stores: Collection[Scalar], free: Collection[Scalar] = ()
 ) -> float:
     """About how many instructions one element of `roots` takes, apart from reductions and `free` loads."""
     vectors = vectors.segments(roots)[0]
-    step = Var("step", max(2, estimate(vectors.steps)))
-    place = vectors.piece(step * vectors.width * vectors.unroll).placement()
+    place = _typical_step(vectors)
     accesses = [node for node in outside_reductions(*roots) if isinstance(node, Fetch) and node not in free]
     moving = [fetch for fetch in accesses if not fetch.leaves.isdisjoint(vectors.loops)]
     length = estimate(vectors.length)
@@ -110,6 +116,8 @@ def _access_effort(offset: Index, width: int, *, store: bool) -> float:
         return 1
     if distances and not store and 2 * len(starts := windows(distances)[1]) <= width:
         return 2 * len(starts)
+    if not store and creeps(offset):
+        return 3
     step = None if is_gathered(offset) else stride(offset, Lane("lane", width))
     is_far = step is not None and abs(estimate(step)) >= _CACHE_LINE
     return width * (2 + (step is None) + 2 * is_far + store)

@@ -16,7 +16,17 @@ from engine.codegen.cpu.vectors import WIDEST
 from engine.codegen.cpu.work import item_count, own_units
 from engine.codegen.lanes import Register, lane
 from engine.codegen.packing import in_panels
-from engine.codegen.phases import accumulate, combine, fetches, in_store_order, neutral, placed, replaced, slowest_first, spread
+from engine.codegen.phases import (
+    accumulate,
+    combine,
+    fetches,
+    in_store_order,
+    neutral,
+    placed,
+    replaced,
+    slowest_first,
+    spread,
+)
 from engine.codegen.printer import Printer
 from engine.codegen.routine import Routine, Stage
 from engine.dtypes import INT64
@@ -91,7 +101,8 @@ class _Contraction:
         # The groups of a convolution share cache lines, so each tile of pixels goes through them all.
         order = [1, 0, 2, 3] if not is_blocked and self._is_interleaved() else [0, 1, 2, 3]
         units = shape[0] * blocks * panels * block
-        items = item_count(units, self._nest.operations // 4, printer.target, one_a_core=self._packs)
+        work = self._nest.operations // 4 + trips(product.batch + product.depth + product.columns)
+        items = item_count(units, work, printer.target, one_a_core=self._packs)
         held = printer.register("held", const(-1, INT64)) if self._packs else None
 
         with own_units(printer, units, items) as unit:

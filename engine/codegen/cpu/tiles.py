@@ -38,8 +38,9 @@ class Tile:
 
     @property
     def cycles(self) -> float:
-        """For one step of the depth, with two multipliers, a latency of four, and loads that are not quite free."""
-        return max(self.rows * self.vectors / 2, 4) + 0.1 * self.rows + 0.4 * self.vectors
+        """For one step of the depth, with two multipliers and two loads a cycle, and a latency of four."""
+        busiest = max(self.rows * self.vectors / 2, (self.rows + self.vectors) / 2, 4.2)
+        return busiest + 0.1 * self.rows + 0.4 * self.vectors
 
 
 def tile_for(product: Product, rows: Sequence[Var], target: Target) -> Tile:
