@@ -31,12 +31,14 @@ from engine.passes.nest import Nest
 from engine.passes.product import choose_columns
 from engine.passes.reductions import split_long_reductions
 from engine.passes.siblings import join_siblings
+from engine.passes.signals import typical_sides
 from engine.plan import Options, Plan, Target
 
 
 def compile_plan(graph: Graph, example: Example, options: Options, target: Target) -> Plan:
     lowered = lower(graph, example, fuse=options.fuse)
     with lowered.assumptions.active():
+        lowered.assumptions.typical = typical_sides(lowered.program)
         program = optimise(lowered.program, options, target)
         binder = Binder(program)
         setup, calls = split_off_setup(list(_calls(program, binder, options, target)))

@@ -77,7 +77,7 @@ def approximated(node: Apply) -> tuple[str, Scalar] | None:
     if node.dtype is not FLOAT32:
         return None
     match node.op, node.arguments:
-        case ("add", (Const() as one, Apply("exp", _, (x,))) | (Apply("exp", _, (x,)), Const() as one)) if one.value == 1:
+        case "add", (Const() as c, Apply("exp", _, (x,))) | (Apply("exp", _, (x,)), Const() as c) if c.value == 1:
             return "exp_plus_one", x
         case op, (x,) if op in _BODIES:
             return op, x

@@ -37,7 +37,7 @@ def in_lanes(scope: Scope, index: Index, width: int) -> Value:
 
 def _sum(scope: Scope, index: Index, width: int) -> Value:
     moving = moving_part(index)
-    rows: list[list[Index]] = [[*monomial, factor][: len(monomial) + (factor != 1)] for monomial, factor in terms(moving)]
+    rows: list[list[Index]] = [[*atoms, factor] if factor != 1 else [*atoms] for atoms, factor in terms(moving)]
     products = [[in_lanes(scope, x, width) for x in row] for row in (*rows, [index - moving]) if row != [0]]
     text = " + ".join(" * ".join(f"as_uint{width}({x.text})" for x in factors) for factors in products)
     return Value(f"as_int{width}({text})", max(x.depth for factors in products for x in factors))

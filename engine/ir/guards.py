@@ -31,6 +31,8 @@ class Undecided(Exception):
 class Assumptions:
     example: Mapping[str, int] | None = None
     guards: dict[Condition, None] = field(default_factory=dict)
+    typical: Mapping[str, int] = field(default_factory=dict)
+    """Likely values of the symbols about which the graph itself says something."""
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -93,4 +95,6 @@ def require(truth: Truth, message: str) -> None:
 
 def estimate(size: Size, typical: int = 64) -> int:
     """A size's typical value, for heuristics. It ignores the example, so a plan doesn't depend on who asked first."""
-    return size if isinstance(size, int) else max(1, evaluate(formula(size), defaultdict(lambda: typical)))
+    if isinstance(size, int):
+        return size
+    return max(1, evaluate(formula(size), defaultdict(lambda: typical, _active.get(Assumptions()).typical)))

@@ -11,6 +11,7 @@ from engine.passes.loops import split_loops
 from engine.passes.nest import Nest, Store, trips
 
 _MIN_COLUMNS = 8
+_FEW_ROWS = 4
 
 
 @dataclass(frozen=True)
@@ -70,11 +71,13 @@ def choose_columns(nest: Nest, constants: Set[Tensor]) -> Nest:
         last = [index for index in nest.stores[0].target.indices if index != 0][-1]
         return is_constant(view), not set(variables(last)).isdisjoint(view.columns)
 
-    views = [
-        view
-        for view in _views(nest)
-        if estimate(trips(view.columns)) >= _MIN_COLUMNS and (estimate(trips(view.rows)) > 1 or is_constant(view))
-    ]
+    def pays(view: Product) -> bool:
+        """An operand that lies along the depth would have to be turned at each run, and a few rows don't repay that."""
+        lies_along = any(set(variables(load.index[-1])) <= set(view.depth) for load in loads(view.right) if load.index)
+        has_rows = estimate(trips(view.rows)) > (_FEW_ROWS if lies_along else 1)
+        return estimate(trips(view.columns)) >= _MIN_COLUMNS and (has_rows or is_constant(view))
+
+    views = list(filter(pays, _views(nest)))
     return replace(nest, columns=max(views, key=preference).columns) if views else nest
 
 

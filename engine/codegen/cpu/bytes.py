@@ -8,6 +8,7 @@ from functools import reduce
 from operator import or_
 from string import Template
 
+from engine.codegen.cpu.vectors import WIDEST
 from engine.codegen.lanes import Register
 from engine.codegen.phases import replaced
 from engine.codegen.printer import Printer
@@ -55,7 +56,8 @@ def in_words(nest: Nest, product: Product, width: int, target: Target) -> Nest |
     """The nest with each factor in words, if the left one has its parts side by side."""
     has_vnni = "avx512_vnni" in target.features
     left, right = _bytes_of(product.left, UINT8 if has_vnni else INT16), _bytes_of(product.right, INT8)
-    if width not in (4, 8, 16 if has_vnni else 8) or product.reduction.op != "dot" or not left or not right or left.guards:
+    fits = 4 <= width <= (WIDEST if has_vnni else WIDEST // 2)
+    if not fits or product.reduction.op != "dot" or not left or not right or left.guards:
         return None
     count, packed = (4, INT32) if has_vnni else (2, INT16)
     along = next((var for var in product.depth if stride(left.offset, var) == 1), None)

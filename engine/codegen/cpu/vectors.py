@@ -16,6 +16,7 @@ from engine.passes.boundaries import stretches
 from engine.passes.nest import Store, trips
 from engine.plan import Target
 
+_WORTH_CUTTING = 40
 WIDEST = 16
 """OpenCL's longest vector. Where it takes several registers their instructions alternate, which hides their latency."""
 
@@ -93,8 +94,8 @@ class Vectors:
 
     def segments(self, roots: Sequence[Scalar]) -> list[Vectors]:
         """Cuts the walk at the boundaries of pads and concats, so that most of it checks nothing. Longest first."""
-        each = trips(self.loops[1:])
-        if not (isinstance(self.length, int) and isinstance(each, int) and self.length >= 1.5 * self.width > 1.5):
+        each = trips(self.loops[1:]) if self.width > 1 else None
+        if not (isinstance(self.length, int) and isinstance(each, int)) or self.length < _WORTH_CUTTING:
             return [self]
         parts = [(first * each, count * each) for first, count in stretches(roots, self.loops[0])]
         return [
