@@ -33,6 +33,7 @@ def _saturating(limit: float, numerator: list[float], denominator: list[float]) 
 
 _EXP_SERIES = [1.0, 1.0, 0.49999994, 0.166665211, 0.041668389, 0.00836873613, 0.00138145604]
 
+
 def _exponential(lowest: float, bias: int, factor: int) -> str:
     """x = n ln 2 + r. Adding 1.5 * 2^23 rounds to n, and leaves n + `bias` in the low bits. y is `factor` * exp(r)."""
     rounder = f"{(3 << 22) + bias}.0f"
@@ -52,7 +53,7 @@ _BODIES = {
     float16 times_power_of_two(float16, float16, float16, ushort, int) __asm__("llvm.x86.avx512.mask.scalef.ps.512");
     return times_power_of_two(y, n, y, 0xffff, 4);
 #else
-    const float$n coarse = x < 0.0f ? (float$n)(0x1p-64f) : (float$n)(0x1p64f);
+    const float$n coarse = x < 0.0f ? (float$n)(0x1p-96f) : (float$n)(0x1p96f);
     const float$n fine = as_float$n((as_uint$n(shifted) << 23) - as_uint$n(coarse));
     return y * fine * (x < -104.0f ? (float$n)(0.0f) : coarse);
 #endif""",

@@ -23,7 +23,7 @@ Layouts: TypeAlias = Mapping[Tensor, tuple[int, ...]]
 """Axes from the slowest to the fastest, for the tensors whose layout was chosen; the rest are row-major."""
 
 _FEW_CHANNELS = 8
-_WORTH_A_COPY = 1 << 23
+WORTH_A_COPY = 1 << 23
 
 
 def _channel_axis(load: Load, product: Product) -> int | None:
@@ -54,7 +54,7 @@ def stage_windows(program: Program) -> Program:
             return tensor
         (window,) = windows
         source, axis = window.tensor, _channel_axis(window, product)
-        if axis is None or window.children or estimate(nest.operations, typical=1) < _WORTH_A_COPY:
+        if axis is None or window.children or estimate(nest.operations, typical=1) < WORTH_A_COPY:
             return tensor
         if isinstance(source, Computed) and source not in outputs and estimate(source.shape[axis]) >= _FEW_CHANNELS:
             return tensor

@@ -11,6 +11,8 @@ from engine.passes.loops import split_loops
 from engine.passes.nest import Nest, Store, trips
 
 _MIN_COLUMNS = 8
+_MIN_FILTERS = 3
+"""A convolution's only other choice of columns is its pixels, which have to be gathered."""
 _FEW_ROWS = 4
 
 
@@ -75,7 +77,8 @@ def choose_columns(nest: Nest, constants: Set[Tensor]) -> Nest:
         """An operand that lies along the depth would have to be turned at each run, and a few rows don't repay that."""
         lies_along = any(set(variables(load.index[-1])) <= set(view.depth) for load in loads(view.right) if load.index)
         has_rows = estimate(trips(view.rows)) > (_FEW_ROWS if lies_along else 1)
-        return estimate(trips(view.columns)) >= _MIN_COLUMNS and (has_rows or is_constant(view))
+        least = _MIN_FILTERS if is_constant(view) and len(view.depth) > 1 else _MIN_COLUMNS
+        return estimate(trips(view.columns)) >= least and (has_rows or is_constant(view))
 
     views = list(filter(pays, _views(nest)))
     return replace(nest, columns=max(views, key=preference).columns) if views else nest

@@ -1,6 +1,7 @@
 """The CPU's skeletons against the interpreter, at the vector widths of AVX-512, AVX2 and NEON, on 2 to 64 cores."""
 
 import math
+from dataclasses import replace
 
 import msgspec
 import numpy as np
@@ -52,11 +53,45 @@ def bytes_product(op, x, w, **attributes):
     return Case([node(op, ["x", "w", "p", "q"], "y", **attributes)], {"x": x}, constants, open_axes=1, tolerance=0)
 
 
+def after_moving(op, *operands, **attributes):
+    case = convolution((1, 32, 30, 28), 32, **SAME)
+    case.nodes[0]["inputs"][0] = "moved"
+    case.nodes.insert(0, node(op, ["x", *operands], "moved", **attributes))
+    return case
+
+
+def open_image(case):
+    """Leaves the batch, the height and the width open: the weights settle the channels."""
+    return replace(case, open_axes=4)
+
+
+def resize(x, *sizes, **attributes):
+    return one("Resize", x, "", "", list(sizes), **attributes)
+
+
+def with_weights(x, w, open_axes):
+    return Case([node("MatMul", ["x", "w"], "y")], {"x": x}, {"w": w}, open_axes=open_axes)
+
+
 DISTANCES = [node("Sub", ["a", "b"], "d"), node("Abs", ["d"], "e"), node("ReduceSum", ["e", [2]], "y")]
 CASES = {
     "winograd-ragged": ("winograd", convolution((2, 32, 29, 23), 48, open_axes=1, **SAME)),
     "winograd-open-image": ("winograd", after_pointwise(convolution((1, 32, 19, 21), 32, open_axes=0))),
     "winograd-small-image": ("winograd", after_pointwise(convolution((1, 128, 7, 7), 128, **SAME))),
+    "winograd-open-sides": ("winograd", open_image(convolution((2, 32, 5, 9), 32, **SAME))),
+    "winograd-after-upsampling": ("winograd", after_moving("Resize", "", [1, 1, 2, 2])),
+    "winograd-after-reflection": ("winograd", after_moving("Pad", [0, 0, 1, 1, 0, 0, 1, 1], mode="reflect")),
+    "three-filters": ("contraction", open_image(convolution((2, 16, 9, 13), 3, **SAME))),
+    "narrow-groups": ("contraction", after_pointwise(convolution((1, 16, 9, 50), 16, group=4, **SAME))),
+    "lines-shorter-than-a-tile": ("contraction", open_image(convolution((2, 3, 5, 2), 32, **SAME))),
+    "one-row-of-many": ("contraction", with_weights(random(1, 516), random(516, 130), open_axes=1)),
+    "two-rows-of-many": ("contraction", with_weights(random(2, 516), random(516, 130), open_axes=1)),
+    "a-few-queries": ("rows", one("Gemm", random(3, 70), random(100, 70), transB=1)),
+    "depthwise-wide": ("rows", after_pointwise(convolution((1, 32, 9, 10), 32, window=7, group=32, pads=[3] * 4))),
+    "growing": ("map", resize(random(2, 11, 37), 2, 17, 90, mode="linear")),
+    "growing-open": ("map", resize(random(2, 11, 37), 2, 17, 90, mode="cubic", open_axes=3)),
+    "shrinking": ("map", resize(random(2, 40, 131), 2, 17, 50, mode="linear")),
+    "nearest-bytes": ("map", resize(random(9, 31, 3, dtype="u1"), 20, 47, 3)),
     "strided-padding": ("contraction", after_pointwise(convolution((2, 16, 11, 9), 24, 1, strides=[2, 2], **SAME))),
     "grouped-dilated": ("contraction", convolution((1, 12, 13, 13), 36, group=3, dilations=[2, 2], **SAME)),
     "three-channels": ("contraction", convolution((1, 3, 70, 66), 64, window=7, pads=[3, 3, 3, 3])),
@@ -77,6 +112,10 @@ CASES = {
     "attention-one-query": (
         "attention",
         one("Attention", random(1, 2, 1, 16), random(1, 2, 9, 16), -random(1, 2, 9, 16), random(1, 9), open_axes=3),
+    ),
+    "attention-two-queries": (
+        "attention",
+        one("Attention", random(2, 2, 2, 40), random(2, 2, 171, 40), -random(2, 2, 171, 40), is_causal=1),
     ),
     "transpose": ("transpose", one("Transpose", random(2, 70, 83), perm=[0, 2, 1])),
     "transpose-too-small": ("map", one("Transpose", random(70, 3), open_axes=2)),

@@ -6,6 +6,7 @@ from engine.ir.text import format_program
 from engine.lowering.graph import Example, lower
 from engine.passes.attention import rewrite_attention
 from engine.passes.movement import inline_movement
+from engine.passes.signals import typical_sides
 from tests.gpu.cases import random
 from tests.runtime.graphs import graph, node
 
@@ -47,3 +48,15 @@ def test_a_softmax_that_weights_a_sum_becomes_attention():
     subject = graph({"s": ["n", "m"], "v": ["m", 16]}, node("Softmax", ["s"], "p"), node("MatMul", ["p", "v"], "y"))
     text = after(subject, {"s": (3, 5), "v": (5, 16)}, rewrite_attention)
     assert text == "y: float32[n, 16] = attend<k0 < m>(s[i0, k0], v[k0, i1])"
+
+
+def test_open_sides_are_guessed_long_enough_for_the_coarsest_layer():
+    def sides(shape, *nodes, **constants):
+        example = tuple(size if isinstance(size, int) else 700 for size in shape)
+        lowered = lower(graph({"x": shape}, *nodes, **constants), Example({"x": example}))
+        return sorted(typical_sides(lowered.program).values())
+
+    assert sides(["batch", 3, "h", "w"], node("MaxPool", ["x"], "y", kernel_shape=[2, 2])) == [224, 224]
+    assert sides(["batch", 1, "t"], node("Conv", ["x", "w"], "y", strides=[100]), w=random(8, 1, 5)) == [896]
+    assert sides(["batch", "h", "w", 3], node("Relu", ["x"], "y")) == [1024, 1024]
+    assert sides(["batch", "length", 64], node("Softmax", ["x"], "y")) == []

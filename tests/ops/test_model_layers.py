@@ -106,7 +106,8 @@ def test_integer_products_are_exact(each_engine):
         case("ConvInteger", x, codes(6, 2, 3, 3), zero, zero, group=2, pads=[1, 1, 1, 1]),
         case("QLinearConv", *convolution, random(6, dtype=np.int32) * 50, group=2, pads=[1, 0, 1, 2]),
     ]
-    check_together(each_engine, cases, lambda one: peer(one, 21))
+    # Without VNNI, ONNX Runtime's products of uint8 and int8 saturate.
+    check_together(each_engine, cases, onnx_reference)
 
 
 def test_packed_formats_decode_bit_for_bit(engine):

@@ -11,7 +11,15 @@ from dataclasses import replace
 from engine.codegen.cpu.bytes import accumulate_words, in_words, packed_part
 from engine.codegen.cpu.registers import Prefetcher, accumulators, spill
 from engine.codegen.cpu.rows import rows, zeros
-from engine.codegen.cpu.tiles import Tile, block_count, is_worth_packing, streams, tile_for, unrolls_epilogue
+from engine.codegen.cpu.tiles import (
+    Tile,
+    block_count,
+    is_worth_packing,
+    keeps_to_lines,
+    streams,
+    tile_for,
+    unrolls_epilogue,
+)
 from engine.codegen.cpu.vectors import WIDEST
 from engine.codegen.cpu.work import item_count, own_units
 from engine.codegen.lanes import Register, lane
@@ -80,7 +88,10 @@ class _Contraction:
         self._words = words
         self._right = packed_part(product.right) if words else product.right
         self._printer = Printer(target)
-        self._rows = in_store_order(nest, product.rows)
+        rows = in_store_order(nest, product.rows)
+        self._lines = rows[:-1] if keeps_to_lines(product, rows, tile) else []
+        """Loops over the rows that no tile straddles."""
+        self._rows = rows[len(self._lines) :]
         self._columns = in_store_order(nest, product.columns)
         self._depth = _depth(product)
         is_packed = _is_constant(product.right)
@@ -92,8 +103,9 @@ class _Contraction:
     def write(self) -> Routine:
         """A unit is one tile. A block of tiles, one below another, uses up a panel before the next is taken."""
         product, tile, printer = self._product, self._tile, self._printer
-        height = trips(product.rows)
-        tiles, panels = ceil_div(height, tile.rows), ceil_div(trips(product.columns), tile.columns)
+        height = trips(self._rows)
+        each_line = ceil_div(height, tile.rows)
+        tiles, panels = trips(self._lines) * each_line, ceil_div(trips(product.columns), tile.columns)
         is_blocked = self._packs or streams(product, printer.target)
         blocks = block_count(tiles, tile, product, printer.target) if is_blocked else tiles
         block = ceil_div(tiles, blocks) if is_blocked else 1
@@ -111,11 +123,12 @@ class _Contraction:
             with printer.when(not is_blocked or which * block + turn < tiles):
                 at = spread(in_store_order(self._nest, product.batch), batch)
                 packed = self._pack(at, panel, batch * panels + panel, held, items) if held else None
-                top = printer.variable("tile", tiles, which * block + turn) * tile.rows
-                top, tile_rows = self._tile_rows(top, height)
+                number = printer.variable("tile", tiles, which * block + turn)
+                at |= spread(self._lines, number // each_line)
+                top, tile_rows = self._tile_rows(number % each_line * tile.rows, height)
                 totals = accumulators(printer, tile, neutral(product.reduction))
                 with printer.cases() as case:
-                    if self._prefetches and case(height <= 1):
+                    if self._prefetches and case(not self._lines and height <= 1):
                         self._multiply_one_row(at, totals, panel)
                     for applies, prefetcher in self._prefetchers(turn, block):
                         if case(applies):
@@ -239,7 +252,7 @@ class _Contraction:
         product, tile, printer = self._product, self._tile, self._printer
         results = printer.array("results", product.reduction.dtype, tile.rows * tile.columns)
         spill(printer, totals, results, 0, tile.columns)
-        height, length = trips(product.rows), trips(product.columns)
+        height, length = trips(self._rows), trips(product.columns)
         width, steps_back = self._epilogue_width()
         steps, first = ceil_div(length, width), panel * (tile.columns // width)
         pragma = "unroll" if unrolls_epilogue(self._nest, product) else ""

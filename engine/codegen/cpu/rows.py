@@ -82,15 +82,14 @@ def _size_classes(nest: Nest, across: Vectors | None, target: Target) -> Stage:
 
 def _neighbours(nest: Nest, var: Var) -> int:
     """How many steps of `var` to take at once: several where a small window slides along it, so they share loads."""
-    windows = [node for node in nest.reductions if estimate(trips(node.axes)) <= UNROLLED_TAPS]
+    windows = [node for node in nest.reductions if all(estimate(tap.extent) <= UNROLLED_TAPS for tap in node.axes)]
     slides = any(
         (step := stride(fetch.offset, var)) and any(stride(fetch.offset, tap) in (step, step // 2) for tap in node.axes)
         for node in windows
         for fetch in fetches(*node.arguments)
     )
-    if not slides or not isinstance(var.extent, int) or len(nest.reductions) > 1:
+    if not slides or not isinstance(extent := var.extent, int) or len(nest.reductions) > 1:
         return 1
-    extent = var.extent
     return min((n for n in _NEIGHBOURS if n <= extent), key=lambda n: -extent % n / extent + 0.2 / n + (n > 4) / 10)
 
 
@@ -109,8 +108,9 @@ def _write(nest: Nest, across: Vectors | None, row: RowWriter) -> Routine:
     roots = [part for store in nest.stores for part in (store.value, store.target)]
     main, *edges = across.segments(roots) if across else [Vectors.over((), 1)]
     together = 1
-    if plain and not edges and main.unroll == 1:
+    if plain and not edges and (main.unroll == 1 or len(main.loops) == 1):
         together = _neighbours(nest, plain[-1]) if across else _short_rows(nest, plain[-1])
+        main = replace(main, unroll=1) if together > 1 else main
     extents = [ceil_div(var.extent, together) if var is plain[-1] else var.extent for var in plain] + [main.steps]
     cut, chunk = _cut(extents, estimate(nest.operations))
     chunks = maximum(1, ceil_div(extents[cut], chunk))

@@ -15,6 +15,7 @@ from engine.passes.product import Product
 from engine.plan import Target
 
 _ADDRESS_CYCLES = 6
+_DIVISION_CYCLES = 30
 _COLLISION_CYCLES = 20
 _SHALLOW = 64
 _MAX_ROWS = 12
@@ -54,6 +55,16 @@ def tile_for(product: Product, rows: Sequence[Var], target: Target) -> Tile:
         return (straddles * _ADDRESS_CYCLES + collides * _COLLISION_CYCLES * tile.vectors) * tile.rows / depth
 
     return choose_tile(trips(rows), trips(product.columns), product.right.dtype, target, overhead)
+
+
+def keeps_to_lines(product: Product, rows: Sequence[Var], tile: Tile) -> bool:
+    """Whether a short tile at the end of each line of an image costs less than finding every row's own address."""
+    if len(rows) < 2 or (line := rows[-1].extent) % tile.rows == 0:
+        return False
+    is_fixed, length = isinstance(line, int), estimate(line)
+    wasted = (-length % tile.rows if is_fixed else tile.rows / 2) / length
+    finding = tile.rows * (_ADDRESS_CYCLES if is_fixed else _DIVISION_CYCLES)
+    return wasted * estimate(trips(product.depth)) * tile.cycles < finding
 
 
 def choose_tile(rows: Size, columns: Size, dtype: DType, target: Target, overhead: Callable[[Tile], float]) -> Tile:
