@@ -30,16 +30,13 @@ ROWS = {"16 floats, JSON": 16, "150,528 floats, JSON": 150_528, "4 MiB, binary":
 GRAPH = graph(node("Mul", "xx", "s"), node("Add", "sx", "t"), node("Tanh", "t"), x=["n"])
 MODEL = """<ir_version: 8, opset_import: ["": 17]>
     g (float[n] x) => (float[n] y) { s = Mul(x, x)  t = Add(s, x)  y = Tanh(t) }"""
-MEAN_POOLED = graph(
-    {
-        "op": "fusewire.Call",
-        "attributes": {"graph": "minilm"},
-        "inputs": {name: name for name in ("input_ids", "attention_mask", "token_type_ids")},
-        "outputs": {"last_hidden_state": "states"},
-    },
-    node("ReduceMean", ["states", [1]], keepdims=0),
-    **dict.fromkeys(("input_ids", "attention_mask", "token_type_ids"), ("int64", ["batch", "length"])),
-)
+TOKENS = ("input_ids", "attention_mask", "token_type_ids")
+
+
+def mean_pooled(output: str) -> dict:
+    call = {"op": "fusewire.Call", "attributes": {"graph": "minilm"}, "inputs": {name: name for name in TOKENS}}
+    nodes = call | {"outputs": {output: "states"}}, node("ReduceMean", ["states", [1]], keepdims=0)
+    return graph(*nodes, **dict.fromkeys(TOKENS, ("int64", ["batch", "length"])))
 
 
 @contextmanager
@@ -114,8 +111,8 @@ def rows(server: Server, names: list[str], arguments: argparse.Namespace) -> Non
 
 def minilm(server: Server, arguments: argparse.Namespace) -> None:
     """Sentences of one length, mean-pooled on the server. One client that sends 16 at once shows what a batch gives."""
-    server.http.post("/v1/graphs?name=minilm", content=arguments.minilm.read_bytes(), headers=RAW).raise_for_status()
-    store(server.http, MEAN_POOLED, "embed")
+    stored = server.http.post("/v1/graphs?name=minilm", content=arguments.minilm.read_bytes(), headers=RAW)
+    store(server.http, mean_pooled(*stored.raise_for_status().json()["outputs"]), "embed")
     report.header("MiniLM, pooled", "texts/s", "p50 ms", "p99 ms")
     for length in (16, 128):
         for clients, batch in ((1, 1), (1, 16), (32, 1)):

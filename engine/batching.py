@@ -11,9 +11,11 @@ from dataclasses import dataclass
 from engine.graph.model import Graph
 from engine.ir.algorithms import Scan, Sort
 from engine.ir.index import Index, Size, Symbol, Var, atoms, divide, leaves, substitute, variable
+from engine.ir.program import Program
 from engine.ir.scalar import Load, Loaded, Reduction, Scalar, walk
 from engine.ir.tensor import Computed, Input, Tensor
 from engine.lowering.graph import Lowered
+from engine.passes.movement import inline_movement
 
 
 @dataclass(frozen=True)
@@ -36,13 +38,22 @@ def row_axes(graph: Graph, lowered: Lowered) -> dict[str, int | None] | str:
     if not isinstance(count, Symbol):
         return "the graph depends on the exact size of the first dimension"
 
+    if isinstance(axes := _prove(graph, lowered.program, count), str):
+        # Inlining proves what computed ranges hide. It isn't tried first, since it blurs indices under a concat.
+        with lowered.assumptions.active():
+            again = _prove(graph, inline_movement(lowered.program), count)
+        return axes if isinstance(again, str) else again
+    return axes
+
+
+def _prove(graph: Graph, program: Program, count: Symbol) -> dict[str, int | None] | str:
     prover = _Prover(count)
-    for tensor in lowered.program.tensors:
+    for tensor in program.tensors:
         if not prover.accepts(tensor):
-            nodes = [graph.nodes[position] for position in sorted(lowered.program.origins.get(tensor, ()))]
+            nodes = [graph.nodes[position] for position in sorted(program.origins.get(tensor, ()))]
             subject = f"{nodes[0].op} '{nodes[0].label}'" if nodes else "an input"
             return f"{subject} is not independent along '{count}'"
-    rows = {name: prover.rows.get(tensor) for name, tensor in lowered.program.outputs.items()}
+    rows = {name: prover.rows.get(tensor) for name, tensor in program.outputs.items()}
     for name, split in rows.items():
         if split and split.interleaved:
             return f"output '{name}' interleaves the rows of '{count}'"

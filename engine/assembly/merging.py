@@ -45,4 +45,11 @@ def _fits(call: Call, launch: list[Call], target: Target) -> bool:
     if argument_count(members) > _MAX_ARGUMENTS or classes(call) != classes(launch[0]):
         return False
     is_small = all(0 < estimate(member.operations) <= _SMALL[target.family] * target.cores for member in members)
-    return is_small or all(member.stage == call.stage for member in launch)
+    return is_small or all(_are_alike(member, call, target) for member in launch)
+
+
+def _are_alike(a: Call, b: Call, target: Target) -> bool:
+    """On a GPU, products of like size in the same tiles are alike too, whatever their epilogues."""
+    tiles = [[routine.local_bytes for routine in call.stage] for call in (a, b)]
+    less, more = sorted(estimate(call.operations) for call in (a, b))
+    return a.stage == b.stage or (target.family == "gpu" and tiles[0] == tiles[1] and all(tiles[0]) and more < 2 * less)

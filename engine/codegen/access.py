@@ -138,11 +138,12 @@ def _load_irregular(printer: Printer, fetch: Fetch) -> Value:
     """Lanes that lie within one vector of the first, as when an image grows, are shuffled out of that vector."""
     memory, width, moving = fetch.memory, width_of(fetch), moving_part(fetch.offset)
     is_one_register = memory.dtype.itemsize == 4 and 4 * width <= printer.target.vector_bytes
-    if is_one_register and creeps(moving) and nonnegative(last := memory.size - width):
+    can_shuffle = is_one_register and "clang" in printer.target.features  # PoCL's own `shuffle` is a loop
+    if can_shuffle and creeps(moving) and nonnegative(last := memory.size - width):
         start = printer.variable("start", last + 1, minimum(at_lane(fetch.offset, 0), last))
         whole = load(printer, Fetch(memory, start + lane(width), ()))
         places = in_lanes(printer, fetch.offset - start, width)
-        return Value(f"shuffle({whole.text}, as_uint{width}({places.text}))", max(whole.depth, places.depth))
+        return Value(f"__builtin_shufflevector({whole.text}, as_uint{width}({places.text}))", max(whole.depth, places.depth))
     base, places = _address(printer, fetch, fetch.offset - moving, 1)[0], in_lanes(printer, moving, width)
     parts = [f"({base.text})[{places.text}.s{position:x}]" for position in range(width)]
     return Value(f"({memory_type(memory.dtype, width)})({', '.join(parts)})", max(base.depth, places.depth))

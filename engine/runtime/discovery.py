@@ -53,10 +53,12 @@ def target_of(device: cl.Device) -> Target:
 
 
 def _cpu_instructions(device: cl.Device) -> set[str]:
-    """The CPU runtimes that compile to native code with Clang take its built-in functions and inline assembly."""
+    """The CPU runtimes that compile to native code with Clang take its built-in functions."""
     if not is_cpu(device) or _vendor(device) not in ("intel", "pocl"):
         return set()
-    return {"clang", *{"avx512f", "avx512_vnni"}.intersection(host.cpu_features().split())}
+    # Of PoCL's later versions, 5 aborts on inline assembly, and 7 on the built-in function for VNNI.
+    takes_vnni = _vendor(device) == "intel" or device.driver_version.startswith("3.")
+    return {"clang", *{"avx512f", *["avx512_vnni"] * takes_vnni}.intersection(host.cpu_features().split())}
 
 
 def _listed() -> list[cl.Device]:

@@ -1,6 +1,6 @@
-"""A buffer in the host's memory that an NVIDIA GPU's kernels write to directly.
+"""A buffer in the host's memory that an NVIDIA GPU's kernels use directly.
 
-Fetching the status words from the device would add a quarter to the time of a small run.
+Each copy costs the host as much as a launch, so the status words and a tiny run's tensors lie there.
 """
 
 import ctypes
@@ -15,7 +15,7 @@ from engine.runtime.memory import Stage
 
 OPENCL = ctypes.PyDLL(_cl.__file__)
 """The library that pyopencl loaded, for the calls that it has no form of."""
-_BYTES = 4096
+NEAR_BYTES = 4096
 _LOCATION_HOST = 1
 _CreateBuffer = ctypes.CFUNCTYPE(c_void_p, c_void_p, c_uint64, c_uint64, c_size_t, c_void_p, c_void_p)
 _find_extension = ctypes.CFUNCTYPE(c_void_p, c_void_p, ctypes.c_char_p)(
@@ -27,10 +27,10 @@ def host_stage(queue: cl.CommandQueue) -> Stage | None:
     if "cl_nv_create_buffer" not in queue.device.extensions.split():
         return None
     create = _CreateBuffer(_find_extension(queue.device.platform.int_ptr, b"clCreateBufferNV"))
-    handle = create(queue.context.int_ptr, cl.mem_flags.READ_WRITE, _LOCATION_HOST, _BYTES, None, None)
+    handle = create(queue.context.int_ptr, cl.mem_flags.READ_WRITE, _LOCATION_HOST, NEAR_BYTES, None, None)
     if not handle:
         return None
     buffer = cast(cl.Buffer, cl.Buffer.from_int_ptr(handle, retain=False))
     access = cast(cl.map_flags, cl.map_flags.READ | cl.map_flags.WRITE)
-    mapped: Any = cl.enqueue_map_buffer(queue, buffer, access, 0, (_BYTES,), np.dtype(np.uint8))
-    return Stage(buffer, mapped[0], ())
+    mapped: Any = cl.enqueue_map_buffer(queue, buffer, access, 0, (NEAR_BYTES,), np.dtype(np.uint8))
+    return Stage(buffer, mapped[0], (), is_copied=False)

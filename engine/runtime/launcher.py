@@ -55,9 +55,10 @@ class OpenCLWorkload(Workload):
 class _Port:
     """An input or an output, and the kernel arguments that it is."""
 
-    __slots__ = ("buffer", "data", "dtype", "name", "nbytes", "shape", "uses", "view")
+    __slots__ = ("buffer", "data", "dtype", "is_copied", "name", "nbytes", "shape", "uses", "view")
     buffer: cl.Buffer
     data: Array
+    is_copied: bool
 
     def __init__(self, buffer: Buffer, sizes: Mapping[str, int]) -> None:
         self.name = buffer.key
@@ -69,7 +70,7 @@ class _Port:
         """Where a small tensor is on the host. `data` is the same as bytes, and `buffer` is what kernels see."""
 
     def settle(self, stage: Stage) -> None:
-        self.buffer = stage.buffer
+        self.buffer, self.is_copied = stage.buffer, stage.is_copied
         self.data = stage.host[: max(1, self.nbytes)]
         self.view = np.ndarray(self.shape, self.dtype, self.data)
 
@@ -108,7 +109,6 @@ class _Launches(Bound):
     ) -> Outputs:
         device = self.device
         memory, queue, status = device.memory, self._queue, device.status
-        shared = memory.shared
         held: list[object] = []
         leases: dict[str, Lease] = {}
         fetched: dict[str, Array] = {}
@@ -125,7 +125,7 @@ class _Launches(Bound):
                 else:
                     port.view[...] = value
                     buffer = port.buffer
-                    if not shared:
+                    if port.is_copied:
                         held.append(memory.push(buffer, port.data))
                 for set_argument, position in port.uses:
                     set_argument(position, buffer)
@@ -159,7 +159,7 @@ class _Launches(Bound):
                 else:
                     fetched[name] = port.view
                     small.append(name)
-                    if not shared:
+                    if port.is_copied:
                         held.append(memory.pull(port.buffer, port.data))
             if self._has_status and status.is_copied:
                 held.append(memory.pull(status.buffer, status.words))
@@ -176,7 +176,7 @@ class _Launches(Bound):
     def _stage(self) -> None:
         small = [port for port in self._inputs + self._outputs if port.nbytes <= STAGE_BYTES]
         for number, port in enumerate(small):
-            port.settle(self.device.memory.stage(number))
+            port.settle(self.device.stage_for(number, port.nbytes, self.operations))
         self._staged = True
 
     def _take_turn(self) -> Slots:

@@ -36,11 +36,13 @@ _READ_IN_PLACE = cl.mem_flags.USE_HOST_PTR | cl.mem_flags.READ_ONLY
 
 @dataclass(frozen=True, slots=True)
 class Stage:
-    """A lasting place for a small tensor: a buffer, and the host's copy of it, which may be the same memory."""
+    """A lasting place for a small tensor: a buffer, and the host's copy of it."""
 
     buffer: cl.Buffer
     host: Array
     blocks: tuple[Block, ...]
+    is_copied: bool
+    """False where they are the same memory."""
 
 
 class Memory(ABC):
@@ -132,7 +134,7 @@ class SharedMemory(Memory):
     def new_stage(self) -> Stage:
         block = self.allocate(STAGE_BYTES)
         assert block.host is not None
-        return Stage(block.buffer, block.host, (block,))
+        return Stage(block.buffer, block.host, (block,), is_copied=False)
 
     def constant(self, array: Array) -> Block:
         data = _bytes_of(array)
@@ -189,7 +191,7 @@ class SeparateMemory(Memory):
     def new_stage(self) -> Stage:
         block, pinned = self.allocate(STAGE_BYTES), self._allocate_pinned(STAGE_BYTES)
         assert pinned.host is not None
-        return Stage(block.buffer, pinned.host, (block, pinned))
+        return Stage(block.buffer, pinned.host, (block, pinned), is_copied=True)
 
     def constant(self, array: Array) -> Block:
         block = self.allocate(array.nbytes)

@@ -16,15 +16,16 @@ from engine.runtime import host
 from engine.runtime.blocks import Block
 from engine.runtime.device import Device, DeviceTensor, Value
 from engine.runtime.discovery import context_of, is_cpu
-from engine.runtime.host_buffers import host_stage
+from engine.runtime.host_buffers import NEAR_BYTES, host_stage
 from engine.runtime.ledger import Ledger
-from engine.runtime.memory import Memory, SeparateMemory, SharedMemory
+from engine.runtime.memory import Memory, SeparateMemory, SharedMemory, Stage
 from engine.runtime.probe import probed
 from engine.runtime.workload import NotFinite
 
 _OWN_THREAD, _OWN_THREAD_PROPERTY = "cl_intel_exec_by_local_thread", 1 << 31
 """An extension for queues whose kernels run in the thread that enqueues them."""
 _TINY_OPERATIONS = 1 << 18
+_MOST_NEAR = 16
 
 
 class OpenCLDevice(Device):
@@ -42,6 +43,7 @@ class OpenCLDevice(Device):
         self.constants: WeakValueDictionary[tuple[str, str], Block] = WeakValueDictionary()
         """The weights, tables and prepared buffers that some workload holds, by kind and key."""
         self._is_open = False
+        self._near: dict[int, Stage | None] = {}
 
     @cached_property
     def target(self) -> Target:
@@ -62,6 +64,14 @@ class OpenCLDevice(Device):
         """For a run whose widest launch has `groups`. Waking a CPU's workers would take longer than a tiny one."""
         is_tiny = groups <= 1 and operations <= _TINY_OPERATIONS and self.memory.shared
         return self._own_thread_queue if is_tiny and _OWN_THREAD in self.target.features else self.queue
+
+    def stage_for(self, number: int, nbytes: int, operations: int) -> Stage:
+        """Where a run's small tensor number `number` goes. Only a tiny run reads little enough to use the host's."""
+        if self.memory.shared or nbytes > NEAR_BYTES or operations > _TINY_OPERATIONS or number >= _MOST_NEAR:
+            return self.memory.stage(number)
+        if number not in self._near:
+            self._near[number] = host_stage(self.queue)
+        return self._near[number] or self.memory.stage(number)
 
     @cached_property
     def _own_thread_queue(self) -> cl.CommandQueue:
@@ -134,7 +144,7 @@ class Status:
         self._memory = memory
         nearby = None if memory.shared else host_stage(memory.queue)
         self._stage = nearby or memory.new_stage()
-        self.is_copied = not (memory.shared or nearby)
+        self.is_copied = self._stage.is_copied
         """Whether the host has to fetch the words to see them."""
         self.buffer = self._stage.buffer
         self.words = self._stage.host[:8].view(np.int32)

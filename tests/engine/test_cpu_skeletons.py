@@ -21,7 +21,8 @@ def cpu_engine(request, engine):
     cpu = next((device for device in engine.devices.values() if device.kind == "cpu"), None)
     if cpu is None:
         pytest.skip("no CPU device")
-    target = request.param and Target("cpu", request.param[1], request.param[0], 32 * 1024, 1)
+    features = cpu.target.features & {"clang"}
+    target = request.param and Target("cpu", request.param[1], request.param[0], 32 * 1024, 1, features)
     with Engine(device=cpu.id, target=target) as chosen:
         yield chosen
 

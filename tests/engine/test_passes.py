@@ -60,3 +60,20 @@ def test_open_sides_are_guessed_long_enough_for_the_coarsest_layer():
     assert sides(["batch", 1, "t"], node("Conv", ["x", "w"], "y", strides=[100]), w=random(8, 1, 5)) == [896]
     assert sides(["batch", "h", "w", 3], node("Relu", ["x"], "y")) == [1024, 1024]
     assert sides(["batch", "length", 64], node("Softmax", ["x"], "y")) == []
+
+
+def test_a_gather_at_a_computed_range_is_movement():
+    """It is how transformers spreads an attention mask over a batch."""
+    subject = graph(
+        {"x": ["batch", "length"]},
+        node("Shape", ["x"], "shape"),
+        *[node("Gather", ["shape", axis], f"size{axis}") for axis in range(2)],
+        *[node("Range", [0, f"size{axis}", 1], f"range{axis}") for axis in range(2)],
+        node("Unsqueeze", ["range0", [1]], "rows"),
+        node("Mul", ["rows", "size1"], "starts"),
+        node("Add", ["starts", "range1"], "places"),
+        node("Reshape", ["x", [-1]], "flat"),
+        node("Gather", ["flat", "places"], "picked"),
+        node("Exp", ["picked"], "y"),
+    )
+    assert after(subject, {"x": (2, 5)}) == "y: float32[batch, length] = exp(x[i0, i1])"

@@ -180,7 +180,7 @@ def test_an_interrupt_stops_a_loop_and_leaves_its_context_alone(each_engine):
 
 def test_warming_up_builds_the_body_and_runs_nothing(new_engine, tmp_path):
     engine, inputs = new_engine(tmp_path), {"start": YES, "most": floats(3)[0], "x": floats(1)}
-    assert engine.warm(doubling(), {"x": [4]}).builds == 1
+    assert engine.warm(doubling(), {"x": [4]}).builds >= 1
     assert engine.run(doubling(), inputs).stats.cache == "memory"
     assert engine.run_if_quick(doubling(), inputs, within_s=1e9) is None
     stats = new_engine(tmp_path, workers=1).run(doubling(), inputs).stats

@@ -60,3 +60,11 @@ def test_float16_precision_halves_what_is_stored_between_contractions(cores_engi
     subject, shapes = convolutions(16).graph(), {"x": (64, 3, 5, 4)}
     full, half = (cores_engine.plan(subject, shapes, RunOptions(p))["scratch_bytes"] for p in ("float32", "float16"))
     assert 2 * half == full
+
+
+def test_projections_share_a_launch_whatever_their_epilogues(cores_engine):
+    products = [node("MatMul", ["x", f"w{name}"], name) for name in "qkv"]
+    weights = {f"w{name}": random(512, 512) + n for n, name in enumerate("qkv")}
+    nodes = [*products, node("Mul", ["q", 0.5], "a"), node("Tanh", ["k"], "b")]
+    subject = graph({"x": ["batch", "length", 512]}, *nodes, outputs=["a", "b", "v"], **weights)
+    assert len(cores_engine.plan(subject, {"x": (1, 9, 512)})["steps"]) == 1

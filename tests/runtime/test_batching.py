@@ -29,6 +29,14 @@ INDEPENDENT = {
         node("Concat", ["t", "x"], "y", axis=1),
     ],
     "scan and sort": [node("CumSum", ["x", 2], "t"), node("TopK", ["t", [2]], ["y", "i"], axis=1)],
+    "gather at a computed range": [
+        ROWS,
+        node("Squeeze", ["rows"], "n"),
+        node("Range", [0, "n", 1], "each"),
+        node("Mul", ["each", 24], "starts"),
+        node("Reshape", ["x", [-1]], "flat"),
+        node("Gather", ["flat", "starts"], "y"),
+    ],
     "constant output": [node("Neg", ["w"], "y")],
 }
 COUPLED = {

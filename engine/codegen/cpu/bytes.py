@@ -8,7 +8,6 @@ from functools import reduce
 from operator import or_
 from string import Template
 
-from engine.codegen.cpu.vectors import WIDEST
 from engine.codegen.lanes import Register
 from engine.codegen.phases import replaced
 from engine.codegen.printer import Printer
@@ -37,11 +36,20 @@ int$n dot_bytes_$n(int$n total, int$n a, int$n b) {
     return total;
 }""")
 
-# LLVM knows this shape as x86's `pmaddwd`.
+# Intel's runtime has no built-in function for `pmaddwd`, and finds it in the second form, where PoCL doesn't.
 _DOT_PAIRS = Template("""\
 int$n dot_pairs_$n(int$n total, int$n a, short$n b) {
-    const int$twice products = convert_int$twice(as_short$twice(a)) * convert_int$twice(as_char$twice(b));
+    typedef char chars __attribute__((ext_vector_type($twice)));
+    typedef short shorts __attribute__((ext_vector_type($twice)));
+    typedef int ints __attribute__((ext_vector_type($twice)));
+    const shorts codes = __builtin_astype(a, shorts);
+    const shorts weights = __builtin_convertvector(__builtin_astype(b, chars), shorts);
+#if $bits <= 256 ? defined(__AVX2__) : defined(__AVX512BW__)
+    return total + __builtin_astype(__builtin_ia32_pmaddwd$bits(codes, weights), int$n);
+#else
+    const ints products = __builtin_convertvector(codes, ints) * __builtin_convertvector(weights, ints);
     return total + (products.even + products.odd);
+#endif
 }""")
 
 
@@ -56,7 +64,7 @@ def in_words(nest: Nest, product: Product, width: int, target: Target) -> Nest |
     """The nest with each factor in words, if the left one has its parts side by side."""
     has_vnni = "avx512_vnni" in target.features
     left, right = _bytes_of(product.left, UINT8 if has_vnni else INT16), _bytes_of(product.right, INT8)
-    fits = 4 <= width <= (WIDEST if has_vnni else WIDEST // 2)
+    fits = width >= 4 and "clang" in target.features
     if not fits or product.reduction.op != "dot" or not left or not right or left.guards:
         return None
     count, packed = (4, INT32) if has_vnni else (2, INT16)

@@ -189,18 +189,18 @@ class _Contraction:
         with ExitStack() as loops:
             at = {**at, **binding(taps, [loops.enter_context(printer.loop("tap", var.extent)) for var in taps])}
             lefts = [Placement({**at, **spread(self._rows, row)})(product.left) for row in tile_rows]
-            lefts = [self._without_guards(left, innermost) for left in lefts]
+            lefts = [self._through_pointers(left, innermost) for left in lefts]
             at[innermost] = k = loops.enter_context(printer.loop("k", innermost.extent))
             done = flatten([at[var] for var in self._depth], [var.extent for var in self._depth])
             if packed:
                 rights = [packed.at(done * tile.columns + place) for place in self._starts(0)]
             else:
                 rights = [Placement(at | spread(self._columns, x))(self._right) for x in self._starts(panel)]
+            if prefetcher:
+                prefetcher.step(printer, fetches(rights[0])[0], done)
             for left, registers in zip(map(Placement({innermost: k}), lefts), totals):
                 for right, total in zip(rights, registers):
                     self._step(total, left, right)
-            if prefetcher:
-                prefetcher.step(printer, fetches(rights[0])[0], done)
 
     def _multiply_one_row(self, at: Mapping[Var, Index], totals: list[list[Register]], panel: Index) -> None:
         """Memory is fastest with no hints and several streams, so the idle accumulators take parts of the depth."""
@@ -228,23 +228,21 @@ class _Contraction:
             step = Placement().replace(product.left, left).replace(product.right, right)
             accumulate(self._printer, product.reduction, total, [step(x) for x in product.reduction.arguments])
 
-    def _without_guards(self, left: Scalar, innermost: Var) -> Scalar:
-        """Points each load that is in the padding for a whole innermost loop at zeros."""
+    def _through_pointers(self, left: Scalar, innermost: Var) -> Scalar:
+        """Gives each load a pointer for the whole innermost loop. One that is in the padding points at zeros."""
         printer, pointing = self._printer, Placement()
         for fetch in fetches(left):
             step = stride(fetch.offset, innermost)
-            is_uniform = fetch.guards and all(innermost not in guard.slack.leaves for guard in fetch.guards)
-            if is_uniform and isinstance(step, int) and step > 0 and isinstance(reach := step * innermost.extent, int):
-                padding = Memory("zeros", fetch.memory.dtype, reach, True)
-                self.zeros[padding] = None
-                start = printer.index(fetch.offset - innermost * step)
-                inside, outside = (
-                    f"{printer.pointer(fetch.memory).name} + ({start.text})",
-                    printer.pointer(padding).name,
-                )
-                address = f"{printer.condition(*fetch.guards).text} ? {inside} : {outside}"
-                source = printer.view("source", "global", padding.dtype, reach, address)
-                pointing.replace(fetch, source.at(innermost * step))
+            if not (isinstance(step, int) and step > 0) or any(innermost in x.slack.leaves for x in fetch.guards):
+                continue
+            reach, dtype = step * innermost.extent, fetch.memory.dtype
+            address = f"{printer.pointer(fetch.memory).name} + ({printer.index(fetch.offset - innermost * step).text})"
+            if fetch.guards:
+                if not isinstance(reach, int):
+                    continue
+                self.zeros[padding := Memory("zeros", dtype, reach, True)] = None
+                address = f"{printer.condition(*fetch.guards).text} ? {address} : {printer.pointer(padding).name}"
+            pointing.replace(fetch, printer.view("source", "global", dtype, reach, address).at(innermost * step))
         return pointing(left)
 
     def _finish(self, at: Mapping[Var, Index], totals: list[list[Register]], top: Index, panel: Index) -> None:

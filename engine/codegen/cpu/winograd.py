@@ -154,11 +154,11 @@ class _Winograd:
             with printer.loop("k", channels) as k:
                 start = ((panel * self._points + point) * channels + k) * tile.columns + lane(tile.width)
                 rights = [self._weights.at(start + vector * tile.width) for vector in range(tile.vectors)]
+                Prefetcher(tile, channels, turn, turns).step(printer, fetches(rights[0])[0], k)
                 for row, registers in enumerate(totals):
                     left = inputs.at((turn * tile.rows + row) * self._input_stride + point * channels + k)
                     for right, total in zip(rights, registers):
                         printer.assign(total, multiply_add(left, right, printer.current(total)))
-                Prefetcher(tile, channels, turn, turns).step(printer, fetches(rights[0])[0], k)
             corner = turn * tile.rows * self._output_stride + point * tile.columns
             spill(printer, totals, products, corner, self._output_stride)
 

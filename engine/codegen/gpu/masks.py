@@ -3,7 +3,7 @@
 import math
 
 from engine.ir.index import Condition, Index, leaves, stride, substitute
-from engine.ir.scalar import Apply, Const, Loaded, Position, Scalar, Test
+from engine.ir.scalar import Apply, Const, Loaded, Scalar, Test
 from engine.passes.attention import Attention
 
 
@@ -38,10 +38,6 @@ def _implied(test: Scalar, *, holds: bool) -> list[Condition]:
             return _implied(inner, holds=not holds)
         case Apply(op, _, parts) if op == ("and" if holds else "or"):
             return [condition for part in parts for condition in _implied(part, holds=holds)]
-        case Apply("le" | "lt" as op, _, (Position(low), Position(high))):
-            truth = low <= high if op == "le" else low < high
-        case Test(condition):
-            truth = condition
-        case _:
-            return []
-    return [x for x in [truth if holds else ~truth] if isinstance(x, Condition)] if isinstance(truth, Condition) else []
+        case Test(condition) if isinstance(truth := condition if holds else ~condition, Condition):
+            return [truth]
+    return []
