@@ -31,6 +31,8 @@ def load(printer: Printer, fetch: Fetch) -> Value:
     span = _Span.of(fetch)
     if not (span or fetch.guards) and width > UNROLLED_LANES and fits_lanes(moving_part(fetch.offset)):
         return _load_irregular(printer, fetch)
+    if not span and distances and width > UNROLLED_LANES and (wanted := _wanted_lanes(fetch)):
+        return _load_lanes(printer, fetch, distances, wanted)
     if span is None or (width <= UNROLLED_LANES and span.step != 1):
         return lane_by_lane(printer, fetch, memory_type(dtype), lambda one: _load_one(printer, one))
     some = span.call(printer, "load")
@@ -134,6 +136,21 @@ def _load_pattern(printer: Printer, fetch: Fetch, distances: tuple[int, ...], gu
     return _guarded(printer, joined, guards, f"({result_type})0") if width == 1 else joined
 
 
+def _wanted_lanes(fetch: Fetch) -> list[int] | None:
+    """The lanes that pass the guards, if that depends on nothing but the lane, as it does in an interleaving."""
+    truths = [[at_lane(guard.slack, at) >= 0 for guard in fetch.guards] for at in range(width_of(fetch))]
+    is_known = all(isinstance(truth, bool) for each in truths for truth in each)
+    return [at for at, each in enumerate(truths) if all(each)] if is_known else None
+
+
+def _load_lanes(printer: Printer, fetch: Fetch, distances: tuple[int, ...], wanted: list[int]) -> Value:
+    """The other lanes repeat a wanted one's load, and are then cleared."""
+    lanes, dtype = range(len(distances)), fetch.memory.dtype
+    whole = _load_pattern(printer, fetch, tuple(distances[at if at in wanted else wanted[0]] for at in lanes), ())
+    mask = f"({signed(dtype.itemsize, len(lanes))})({', '.join(str(-(at in wanted)) for at in lanes)})"
+    return Value(f"({mask} ? {whole.text} : ({memory_type(dtype, len(lanes))})0)", whole.depth)
+
+
 def _load_irregular(printer: Printer, fetch: Fetch) -> Value:
     """Lanes that lie within one vector of the first, as when an image grows, are shuffled out of that vector."""
     memory, width, moving = fetch.memory, width_of(fetch), moving_part(fetch.offset)
@@ -143,7 +160,8 @@ def _load_irregular(printer: Printer, fetch: Fetch) -> Value:
         start = printer.variable("start", last + 1, minimum(at_lane(fetch.offset, 0), last))
         whole = load(printer, Fetch(memory, start + lane(width), ()))
         places = in_lanes(printer, fetch.offset - start, width)
-        return Value(f"__builtin_shufflevector({whole.text}, as_uint{width}({places.text}))", max(whole.depth, places.depth))
+        text = f"__builtin_shufflevector({whole.text}, as_uint{width}({places.text}))"
+        return Value(text, max(whole.depth, places.depth))
     base, places = _address(printer, fetch, fetch.offset - moving, 1)[0], in_lanes(printer, moving, width)
     parts = [f"({base.text})[{places.text}.s{position:x}]" for position in range(width)]
     return Value(f"({memory_type(memory.dtype, width)})({', '.join(parts)})", max(base.depth, places.depth))

@@ -123,6 +123,8 @@ CASES = {
     "channels-last": ("map", one("Transpose", random(3, 10, 21, dtype="u1"), perm=[1, 2, 0])),
     "reflection": ("map", one("Pad", random(5, 50), [1, 2, 3, 4], mode="reflect")),
     "concat": ("map", one("Concat", random(3, 20), random(3, 1), random(3, 33), axis=1)),
+    "interleaving": ("map", one("Concat", random(9, 15, 1), random(9, 15, 2), axis=2, open_axes=1)),
+    "four-columns": ("rows", with_weights(random(10, 70), random(70, 4), open_axes=1)),
     "wide-pool": ("rows", one("MaxPool", random(1, 3, 20, 20), kernel_shape=[13, 13], pads=[6] * 4)),
     "wide-pool-narrow-image": ("rows", one("AveragePool", random(1, 3, 9, 11), kernel_shape=[7, 7], pads=[3] * 4)),
     "short-rows": ("rows", one("Softmax", random(2001, 21), open_axes=1)),

@@ -47,11 +47,15 @@ def lanes_across(nest: Nest, target: Target) -> Vectors | None:
     best = min(_candidates(nest.outer, _anchor(phases[-1][1]), target), key=across, default=None)
     if best is None or (nest.phases and across(best) > along):
         return None
-    if any(estimate(trips(node.axes)) > UNROLLED_TAPS for node in nest.reductions):
+    if has_long_reduction(nest):
         return best.unrolled(2 * ACCUMULATORS if len(nest.reductions) == 1 else ACCUMULATORS)
     place = _typical_step(best.segments(nest.scalars)[0])
     is_regular = all(pattern(place.index(fetch.offset), best.width) for fetch in fetches(*nest.scalars))
     return best.widened() if is_regular and not nest.reductions else best
+
+
+def has_long_reduction(nest: Nest) -> bool:
+    return any(estimate(trips(node.axes)) > UNROLLED_TAPS for node in nest.reductions)
 
 
 def is_repackable(fetch: Fetch, nest: Nest) -> bool:

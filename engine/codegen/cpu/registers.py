@@ -38,7 +38,7 @@ class Prefetcher:
         return self.turns * self.lines * (_CACHE_LINE // dtype.itemsize) >= self.tile.columns
 
     def step(self, printer: Printer, fetch: Fetch, done: Index) -> None:
-        """`fetch` reads the panel at step `done`. Call it before the step's loads, or PoCL does them all ahead of it."""
+        """`fetch` reads the panel at step `done`. Call it before the step's loads."""
         if "clang" not in printer.target.features:
             return
         line = _CACHE_LINE // fetch.memory.dtype.itemsize

@@ -3,7 +3,7 @@
 from contextlib import ExitStack
 from dataclasses import replace
 
-from engine.codegen.cpu.choice import UNROLLED_TAPS, is_repackable, lanes_across
+from engine.codegen.cpu.choice import ACCUMULATORS, UNROLLED_TAPS, has_long_reduction, is_repackable, lanes_across
 from engine.codegen.cpu.row import KEPT_ROW, RowWriter
 from engine.codegen.cpu.transpose import as_transposition, transpose
 from engine.codegen.cpu.vectors import Piece, Vectors
@@ -111,6 +111,8 @@ def _write(nest: Nest, across: Vectors | None, row: RowWriter) -> Routine:
     if plain and not edges and (main.unroll == 1 or len(main.loops) == 1):
         together = _neighbours(nest, plain[-1]) if across else _short_rows(nest, plain[-1])
         main = replace(main, unroll=1) if together > 1 else main
+        if across and together == 1 and main.unroll <= 2 and has_long_reduction(nest):
+            together = min(ACCUMULATORS, estimate(plain[-1].extent))  # too few sums to hide their latency
     extents = [ceil_div(var.extent, together) if var is plain[-1] else var.extent for var in plain] + [main.steps]
     cut, chunk = _cut(extents, estimate(nest.operations))
     chunks = maximum(1, ceil_div(extents[cut], chunk))

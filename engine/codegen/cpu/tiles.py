@@ -61,7 +61,7 @@ def keeps_to_lines(product: Product, rows: Sequence[Var], tile: Tile) -> bool:
     """Whether a short tile at the end of each line of an image costs less than finding every row's own address."""
     if len(rows) < 2 or (line := rows[-1].extent) % tile.rows == 0:
         return False
-    is_fixed, length = isinstance(line, int), estimate(line)
+    is_fixed, length = isinstance(line, int), estimate(line, typical=1)
     wasted = (-length % tile.rows if is_fixed else tile.rows / 2) / length
     finding = tile.rows * (_ADDRESS_CYCLES if is_fixed else _DIVISION_CYCLES)
     return wasted * estimate(trips(product.depth)) * tile.cycles < finding

@@ -10,13 +10,14 @@ from engine.codegen.phases import placed, spread
 from engine.codegen.printer import Printer
 from engine.ir.guards import estimate
 from engine.ir.index import Index, Size, Truth, Var, ceil_div, flatten, stride, total
-from engine.ir.scalar import Scalar
+from engine.ir.scalar import Reduction, Scalar, walk
 from engine.passes.address import Fetch, Placement
 from engine.passes.boundaries import stretches
 from engine.passes.nest import Store, trips
 from engine.plan import Target
 
 _WORTH_CUTTING = 40
+"""A shorter line under a window is quicker with masks than with its edges taken apart."""
 WIDEST = 16
 """OpenCL's longest vector. Where it takes several registers their instructions alternate, which hides their latency."""
 
@@ -95,7 +96,8 @@ class Vectors:
     def segments(self, roots: Sequence[Scalar]) -> list[Vectors]:
         """Cuts the walk at the boundaries of pads and concats, so that most of it checks nothing. Longest first."""
         each = trips(self.loops[1:]) if self.width > 1 else None
-        if not (isinstance(self.length, int) and isinstance(each, int)) or self.length < _WORTH_CUTTING:
+        least = _WORTH_CUTTING if any(isinstance(node, Reduction) for node in walk(*roots)) else 1.5 * self.width
+        if not (isinstance(self.length, int) and isinstance(each, int)) or self.length < least:
             return [self]
         parts = [(first * each, count * each) for first, count in stretches(roots, self.loops[0])]
         return [
