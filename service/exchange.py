@@ -9,6 +9,7 @@ from fastapi import Depends, Request
 from starlette.types import Message, Receive, Scope
 
 from engine.errors import quoted
+from engine.runtime.memory import STAGE_BYTES
 from service.codecs.inflate import inflate, inflated_size
 from service.errors import ClientGone, MalformedBody, past_limit
 from service.state import Service
@@ -51,6 +52,9 @@ class Exchange:
             return memoryview(await self.body("max_body_bytes"))
         first, more = await self._begin("max_body_bytes")
         length = int(self.headers[b"content-length"])
+        if not more and length <= STAGE_BYTES:  # the engine copies such tensors anyway
+            self._take_place()
+            return memoryview(first)
         memory = np.empty(length + ALIGNMENT, np.uint8)
         skip = -(memory.ctypes.data + start_of_data(first)) % ALIGNMENT
         body = memory.data[skip : skip + length]

@@ -1,9 +1,10 @@
 """A thread for each device, which takes queued runs in order, and batches those that can share one."""
 
+import asyncio
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from math import inf
@@ -28,8 +29,7 @@ class Job:
     estimate_s: float
     """Infinite until these shapes have run alone."""
     started_at: float = 0.0
-    future: Future[Result] = field(default_factory=Future)
-    """Cancelling it drops the job, if that has not started."""
+    future: asyncio.Future[Result] = field(default_factory=asyncio.Future)
 
 
 class Lane:
@@ -72,7 +72,8 @@ class Lane:
 
     def _work(self) -> None:
         while not self._closed:
-            self._run([job for job in self._take() if job.future.set_running_or_notify_cancel()])
+            if batch := self._take():
+                self._run(batch)
 
     def _take(self) -> list[Job]:
         """The oldest job, and the others that are waiting and can join it. Nobody waits for a batch to fill."""
@@ -101,11 +102,8 @@ class Lane:
         with self._changed:
             self.running = []
             self._changed.notify_all()
-        for job, outcome in zip(batch, outcomes):
-            if isinstance(outcome, Exception):
-                job.future.set_exception(outcome)
-            else:
-                job.future.set_result(outcome)
+        with suppress(RuntimeError):  # the loop has closed
+            batch[0].future.get_loop().call_soon_threadsafe(_settle, batch, outcomes)
 
     def _outcomes(self, batch: list[Job]) -> list[Result | Exception]:
         if len(batch) < 2:
@@ -116,6 +114,16 @@ class Lane:
             _own_outcome(job) if isinstance(outcome, Exception) and job.graph is not graph else outcome
             for job, outcome in zip(batch, outcomes)
         ]
+
+
+def _settle(batch: list[Job], outcomes: list[Result | Exception]) -> None:
+    for job, outcome in zip(batch, outcomes):
+        if job.future.cancelled():
+            continue
+        if isinstance(outcome, Exception):
+            job.future.set_exception(outcome)
+        else:
+            job.future.set_result(outcome)
 
 
 def _own_outcome(job: Job) -> Result | Exception:

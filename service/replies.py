@@ -1,4 +1,4 @@
-"""Replies, sent from their parts with no copy, and the two forms of error."""
+"""Replies, a long one sent from its parts with no copy, and the two forms of error."""
 
 from collections.abc import Sequence
 from http import HTTPStatus
@@ -9,6 +9,7 @@ from fastapi import Response
 from starlette.types import Receive, Scope, Send
 
 from engine.errors import MAX_PROBLEMS, FusewireError
+from service.connection import SHORT
 from service.errors import STATUS, V2_STATUS
 
 JSON = "application/json"
@@ -20,9 +21,9 @@ class Reply(Response):
     background = None
 
     def __init__(self, parts: Sequence[bytes | memoryview], media_type: str, status: int = 200) -> None:
-        self.parts = parts
-        self.status_code = status
         length = sum(map(len, parts))
+        self.parts = [b"".join(parts)] if length <= SHORT else parts
+        self.status_code = status
         self.raw_headers = [(b"content-type", media_type.encode()), (b"content-length", b"%d" % length)]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -1,7 +1,6 @@
 """Takes a run from its decoded inputs to its result: at once if it is tiny, and else through its device's queue."""
 
 import asyncio
-import threading
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ from typing import Any
 
 from engine.api import Context, Engine, Result, RunOptions, Stats
 from engine.runtime.inputs import check_outputs
-from service.errors import ClientGone, DeadlineExceeded
+from service.fate import Fate
 from service.lanes import Job, Lane
 from service.metrics import Metrics
 from service.offload import Offload
@@ -39,25 +38,6 @@ class Run:
     """Filled in by the scheduler."""
 
 
-class _Fate:
-    """Decides, between threads, whether a run is given up or commits to its context. The first to ask wins."""
-
-    def __init__(self) -> None:
-        self._decided = threading.Lock()
-
-    def give_up(self) -> bool:
-        return self._decided.acquire(blocking=False)
-
-    def commit(self) -> None:
-        if not self._decided.acquire(blocking=False):
-            raise DeadlineExceeded("the run was given up")
-
-    def interrupt(self) -> None:
-        """Is called between a loop's trips."""
-        if self._decided.locked():
-            raise DeadlineExceeded("the run was given up")
-
-
 class Scheduler:
     def __init__(self, engine: Engine, offload: Offload, metrics: Metrics, settings: Settings) -> None:
         self.lanes = {id: Lane(engine, f"lane-{id}", settings.max_batch) for id in engine.devices}
@@ -76,31 +56,14 @@ class Scheduler:
         if run.context is None and lane.is_clear():
             result = self._engine.run_if_quick(run.served.graph, run.inputs, run.options, outputs=run.outputs)
         if result is None:
-            result = await self._unless_abandoned(run, lane, disconnected)
+            fate = Fate(run.timeout_s or self._timeout_s, disconnected)
+            result = await fate.await_or_give_up(self._queued(run, lane, fate))
         if run.context is None:
             run.served.remember(run.inputs, run.options)
         self._metrics.count_run(result.stats, run.queue_ms)
         return result
 
-    async def _unless_abandoned(self, run: Run, lane: Lane, disconnected: Callable[[], Awaitable[None]]) -> Result:
-        """Gives up at the deadline, or when the client goes, unless the run has begun to change its context."""
-        timeout_s = run.timeout_s or self._timeout_s
-        fate = _Fate()
-        work = asyncio.ensure_future(self._queued(run, lane, fate))
-        gone = asyncio.ensure_future(disconnected())
-        try:
-            await asyncio.wait((work, gone), timeout=timeout_s, return_when=asyncio.FIRST_COMPLETED)
-            if work.done() or not fate.give_up():
-                return await work
-            if gone.done():
-                raise ClientGone("the client closed the connection")
-            raise DeadlineExceeded(f"the run did not finish in {timeout_s:g} s")
-        finally:
-            fate.give_up()
-            work.cancel()
-            gone.cancel()
-
-    async def _queued(self, run: Run, lane: Lane, fate: _Fate) -> Result:
+    async def _queued(self, run: Run, lane: Lane, fate: Fate) -> Result:
         graph = run.served.graph
         check_outputs(graph, run.outputs or (), "/outputs")
         values = run.context.values_for(graph, run.inputs) if run.context else run.inputs
@@ -115,7 +78,7 @@ class Scheduler:
         queued_at = time.perf_counter()
         lane.submit(job)
         try:
-            result = await asyncio.wrap_future(job.future)
+            result = await job.future
         except asyncio.CancelledError:
             lane.drop(job)
             raise
@@ -126,7 +89,7 @@ class Scheduler:
             result.outputs = {name: result.outputs[name] for name in run.outputs if name in result.outputs}
         return result
 
-    def _alone(self, run: Run, fate: _Fate) -> Result:
+    def _alone(self, run: Run, fate: Fate) -> Result:
         arguments = (run.served.graph, run.inputs, run.options)
         if run.context is None:
             return self._engine.run(*arguments, outputs=run.outputs, interrupt=fate.interrupt)

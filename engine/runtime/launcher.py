@@ -22,6 +22,8 @@ from engine.runtime.schedule import Schedule, bytes_of, shape_of
 from engine.runtime.workload import Bound, Outputs, Timing, Workload
 
 _STEP_BYTES = 4096
+_SLOW_CALL_S = 25e-6
+_SLOW_OPERATION_S = 1e-8
 
 
 class OpenCLWorkload(Workload):
@@ -87,6 +89,8 @@ class _Launches(Bound):
         self._inputs = [port for (kind, _), port in ports.items() if kind == "input" and port.uses]
         self._outputs = [port for (kind, _), port in ports.items() if kind == "output"]
         super().__init__(plan, workload.device, len(kernels), schedule.operations)
+        moved = sum(port.nbytes for port in ports.values())
+        self.slowest_s = (len(kernels) + len(ports)) * _SLOW_CALL_S + (self.operations + moved) * _SLOW_OPERATION_S
         self._workload = workload
         self._schedule = schedule
         self._kernels = kernels

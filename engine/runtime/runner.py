@@ -234,7 +234,7 @@ def _run(
     started = perf_counter()
     fetched, kept = bound.run(inputs, outputs, keep, timings)
     elapsed = perf_counter() - started
-    bound.estimate_s = elapsed if elapsed < (most := bound.estimate_s * _ESTIMATE_GROWTH) else most
+    bound.estimate_s = min(elapsed, bound.estimate_s * _ESTIMATE_GROWTH, bound.slowest_s)
     stats.kernels += bound.kernels
     stats.run_ms = elapsed * 1e3
     if timings is not None:

@@ -55,6 +55,8 @@ class Bound:
         """The contents that it was bound for, of the inputs whose contents matter."""
         self.estimate_s = math.inf
         """How long a run takes, going by the earlier ones."""
+        self.slowest_s = math.inf
+        """What its work could take at worst. A run that takes longer has waited for something else, such as the GIL."""
 
     def has_values(self, inputs: Mapping[str, Value]) -> bool:
         return all(on_host(inputs[name]).tobytes() == data for name, data in self.values.items())

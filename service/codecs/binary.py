@@ -1,6 +1,7 @@
 """Tensors as raw bytes and as safetensors, viewed in place."""
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from math import prod
 from typing import Annotated
 
@@ -17,6 +18,7 @@ SAFETENSORS = "application/x-safetensors"
 RAW = "application/octet-stream"
 
 HEADER_BYTES = 1 << 20
+_USUAL_HEADER = 2048
 _TYPE_NAMES = {
     "bool": "BOOL",
     "bfloat16": "BF16",
@@ -61,20 +63,29 @@ def safetensors_start(head: bytes | memoryview) -> int:
     return 8 + int.from_bytes(head[:8], "little")
 
 
-def read_safetensors(body: memoryview) -> dict[str, Array]:
-    start = safetensors_start(body)
-    if start > min(len(body), HEADER_BYTES):
-        raise MalformedBody("the body is not safetensors: its header is cut short, or is over 1 MiB")
-    header = parse_plain(bytes(body[8:start]))
+def _entries(text: bytes) -> list[tuple[str, _Entry]]:
+    """In the order of their bytes."""
+    header = parse_plain(text)
     if isinstance(header, dict):
         header.pop("__metadata__", None)
     try:
         entries = msgspec.convert(header, dict[str, _Entry])
     except msgspec.ValidationError as error:
         raise MalformedBody(f"the safetensors header is wrong: {error}") from None
+    return sorted(entries.items(), key=lambda item: item[1].data_offsets)
+
+
+_recent_entries = lru_cache(512)(_entries)
+
+
+def read_safetensors(body: memoryview) -> dict[str, Array]:
+    start = safetensors_start(body)
+    if start > min(len(body), HEADER_BYTES):
+        raise MalformedBody("the body is not safetensors: its header is cut short, or is over 1 MiB")
+    header = bytes(body[8:start])
     tensors = {}
     done = 0
-    for name, entry in sorted(entries.items(), key=lambda item: item[1].data_offsets):
+    for name, entry in (_recent_entries if len(header) <= _USUAL_HEADER else _entries)(header):
         first, last = entry.data_offsets
         if not done == first <= last <= len(body) - start:
             raise MalformedBody(f"the bytes of tensor '{name}' overlap, leave a gap or are cut short")

@@ -1,3 +1,4 @@
+import itertools
 import threading
 from dataclasses import replace
 
@@ -157,3 +158,10 @@ def test_a_device_that_stops_responding_is_lost(new_engine):
         with pytest.raises(DeviceLost):
             engine.run(g, ones(1 << 20))
     assert not engine.healthy
+
+
+def test_a_tiny_run_is_quick_however_long_its_first_run_waited(new_engine, monkeypatch):
+    engine, subject, inputs = new_engine(), graph({"x": [4]}, node("Neg", ["x"], "y")), {"x": np.ones(4, np.float32)}
+    monkeypatch.setattr("engine.runtime.runner.perf_counter", itertools.count().__next__)
+    engine.run(subject, inputs)
+    assert engine.run_if_quick(subject, inputs).outputs["y"].tolist() == [-1] * 4
