@@ -11,7 +11,7 @@ from engine.codegen.skeletons import write_algorithm
 from engine.ir.algorithms import Scan
 from engine.ir.functions import identity
 from engine.ir.guards import estimate
-from engine.ir.index import Index, Size, ceil_div
+from engine.ir.index import Index, Size, ceil_div, minimum, nonnegative
 from engine.ir.scalar import Scalar, all_of, apply, const, where
 from engine.ir.tensor import Tensor
 from engine.passes.address import Memory
@@ -52,10 +52,13 @@ def _in_order(node: Scan, source: Memory, result: Memory, target: Target) -> Rou
     blocks = ceil_div(lines.inner, vectors * width)
     with team.units(lines.outer * blocks, node.operations) as unit:
         totals = [printer.register("total", _neutral(node), width) for _ in range(vectors)]
+        first = unit % blocks * vectors * width
+        if nonnegative(last := lines.inner - vectors * width):  # the last block steps back to stay whole
+            first = printer.variable("first", last + 1, minimum(first, last))
         with printer.loop("i", lines.length) as step:
             position = lines.length - 1 - step if node.reverse else step
             for number, total in enumerate(totals):
-                column = (unit % blocks * vectors + number) * width + lane(width)
+                column = first + number * width + lane(width)
                 at = (unit // blocks * lines.length + position) * lines.inner + column, [column < lines.inner]
                 printer.assign(total, _combined(node, printer.current(total), source.at(*at)))
                 printer.store(result.at(*at), printer.current(total))
