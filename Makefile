@@ -9,7 +9,7 @@ serve: $(VENV)/.has-fusewire
 	$(BIN)/fusewire serve $(ARGS)
 
 test: $(VENV)/.has-dev
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 $(ARGS)
 
 lint: $(VENV)/.has-dev
 	$(BIN)/ruff check .

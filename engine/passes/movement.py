@@ -1,9 +1,11 @@
 """Inlines movement, which seldom needs a kernel of its own, and turns elements of small constants into literals."""
 
 import operator
+from collections import defaultdict
 from collections.abc import Set
 
 from engine.dtypes import INT64
+from engine.ir.formula import evaluate, formula
 from engine.ir.guards import estimate
 from engine.ir.index import Binary, Index, atoms, bounds
 from engine.ir.program import Program, with_body
@@ -61,7 +63,7 @@ class _Positions(Rewriter):
 
 
 def _cannot_wrap(index: Index) -> bool:
-    return all(estimate(size, typical=1 << 30) < 1 << 61 for end in bounds(index) for size in (end, -end))
+    return all(abs(evaluate(formula(end), defaultdict(lambda: 1 << 30))) < 1 << 61 for end in bounds(index))
 
 
 def inline_movement(program: Program) -> Program:
